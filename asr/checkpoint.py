@@ -14,7 +14,7 @@ from asr.features import FeatureConfig, FrontEnd
 from asr.model.config import ModelConfig
 from asr.model.network import Network
 from asr.text.characters import CharacterTokenizer
-from asr.text.tokenizer import Tokenizer
+from asr.text.tokenizer import Task, Tokenizer
 
 FORMAT_VERSION = 1
 
@@ -26,6 +26,11 @@ class SpeechModel:
     tokenizer: Tokenizer
     window_seconds: float  # The most audio that it reads at once
     language: str | None = None  # Its only language, if that is known
+    task: Task = "transcribe"  # What it does unless asked otherwise
+    # Whether the CTC head learned what is said. If it learned a translation, it only aids training.
+    ctc_transcribes: bool = True
+    # The (layer, head) pairs whose cross-attention follows the speech, if they are known
+    alignment_heads: tuple[tuple[int, int], ...] = ()
 
 
 def save_checkpoint(model: SpeechModel, folder: Path) -> None:

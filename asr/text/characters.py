@@ -3,8 +3,6 @@
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 
-from asr.errors import AsrError
-
 # One token starts the text, ends it, and is the CTC head's blank.
 BOUNDARY = 0
 
@@ -43,6 +41,4 @@ class CharacterTokenizer:
         return name
 
     def prompt(self, language: str | None, task: str) -> list[int]:
-        if task != "transcribe":
-            raise AsrError(f"this model was trained to transcribe and cannot {task}")
         return [BOUNDARY]

@@ -1,7 +1,9 @@
 """What the rest of the toolkit needs to know about a model's text."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import Literal, Protocol
+
+Task = Literal["transcribe", "translate"]
 
 
 class Tokenizer(Protocol):

@@ -1,9 +1,25 @@
-"""What was said in a recording."""
+"""What was said in a recording. Times are seconds from its start."""
 
 from dataclasses import dataclass
 
+from asr.errors import AudioError
+
 # Languages that put no space between one sentence and the next.
 UNSPACED = {"zh", "yue", "ja", "lo", "my", "km", "bo"}
+
+
+@dataclass(frozen=True)
+class Span:
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
+class Word:
+    word: str  # With its punctuation and the space before it, so that words join up to the text
+    start: float
+    end: float
+    probability: float
 
 
 @dataclass(frozen=True)
@@ -11,7 +27,9 @@ class Segment:
     start: float
     end: float
     text: str
-    language: str | None
+    language: str | None  # That of the speech
+    words: tuple[Word, ...] = ()  # Filled if word times were asked for
+    transcript: str | None = None  # Beside a translation, if the model also writes what was said
 
 
 @dataclass(frozen=True)
@@ -19,6 +37,7 @@ class Transcript:
     segments: tuple[Segment, ...]
     language: str | None  # The language that most of the segments' time is in
     duration: float
+    missing: tuple[Span, ...] = ()  # Speech for which no text could be found
 
     @property
     def text(self) -> str:
@@ -27,3 +46,14 @@ class Transcript:
             joins_up = not text or (segment.language in UNSPACED and not text[-1].isascii())
             text += segment.text if joins_up else " " + segment.text
         return text
+
+
+@dataclass(frozen=True)
+class Update:
+    """News of one source. Its last update has a transcript, an error or, if damaged, both."""
+
+    place: int  # Of the source, among those given
+    seconds: float  # How much of it is done
+    segments: tuple[Segment, ...] = ()  # Those since its last update
+    transcript: Transcript | None = None
+    error: AudioError | None = None

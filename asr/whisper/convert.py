@@ -56,7 +56,11 @@ def load_whisper(folder: Path) -> SpeechModel:
     network = Network.from_weights(_model_config(published), mels, _our_weights(weights))
     tokenizer = WhisperTokenizer(folder, published)
     language = None if tokenizer.language_tokens else "en"
-    return SpeechModel(front_end, network, tokenizer, WINDOW_SECONDS, language)
+    generation = json.loads((folder / "generation_config.json").read_bytes())
+    heads = tuple((layer, head) for layer, head in generation.get("alignment_heads") or ())
+    return SpeechModel(
+        front_end, network, tokenizer, WINDOW_SECONDS, language, alignment_heads=heads
+    )
 
 
 def _weight_files(folder: Path) -> list[Path]:
