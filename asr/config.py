@@ -80,6 +80,9 @@ def _checked(name: str, value: Any, hint: Any) -> Any:
         if not allowed.low <= number <= allowed.high:
             raise AsrError(f"{name} must be {allowed}, not {value!r}")
         return number
+    if origin is tuple:  # Always `tuple[X, ...]`. One value stands for a list of one.
+        values = value if isinstance(value, list | tuple) else [value]
+        return tuple(_checked(name, item, arguments[0]) for item in values)
     if origin is Literal:
         if value not in arguments:
             raise AsrError(f"{name} must be one of {', '.join(arguments)}, not {value!r}")

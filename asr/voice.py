@@ -22,6 +22,7 @@ FRAME_SECONDS = FRAME_LENGTH / 16_000
 MARGIN = 64
 # A recording is read in stretches of this many frames, whatever the size of its blocks.
 STRETCH_FRAMES = 1024
+FAINT_PEAK = 0.1
 
 
 class VoiceDetector(nn.Module):
@@ -65,14 +66,20 @@ def listen(blocks: Iterable[Floats]) -> Iterator[tuple[Floats, Floats]]:
     for samples in _stretches(blocks, STRETCH_FRAMES * FRAME_LENGTH):
         filling = np.zeros(-len(samples) % FRAME_LENGTH, np.float32)
         heard = np.concatenate([margin, samples, filling])
-        with torch.inference_mode():
-            probabilities, state = _detector()(torch.from_numpy(heard), state)
         margin = heard[-MARGIN:]
+        with torch.inference_mode():
+            probabilities, state = _detector()(torch.from_numpy(audible(heard)), state)
         yield samples, probabilities.numpy()
 
 
 def speech_probabilities(blocks: Iterable[Floats]) -> Floats:
     return np.concatenate([np.zeros(0, np.float32), *(part for _, part in listen(blocks))])
+
+
+def audible(samples: Floats) -> Floats:
+    """Faint sound, turned up to a level that pretrained models know."""
+    peak = float(max(samples.max(), -samples.min()))
+    return samples if peak >= FAINT_PEAK else samples * (FAINT_PEAK / max(peak, FAINT_PEAK / 100))
 
 
 def _stretches(blocks: Iterable[Floats], length: int) -> Iterator[Floats]:

@@ -1,5 +1,6 @@
 """The flags that `transcribe` and `evaluate` share: where a model runs and how it searches."""
 
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,12 +16,34 @@ threads_option = click.option(
     "--threads", type=click.IntRange(min=1), help="CPU threads.  [default: one for each core]"
 )
 
+
+def _comma_separated(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    items = (item.strip() for value in values for item in re.split("[,，、]", value))
+    return [item for item in items if item]
+
+
 _FLAGS = [
-    click.option("--language", help="The spoken language, such as en.  [default: detected]"),
+    click.option(
+        "--language", help="The spoken language, such as en or zh-TW.  [default: detected]"
+    ),
+    click.option(
+        "--languages",
+        multiple=True,
+        callback=_comma_separated,
+        help="Detect only among these, such as de,en.",
+    ),
+    click.option(
+        "--hotwords",
+        multiple=True,
+        callback=_comma_separated,
+        help="Names and terms to spell this way, with commas between them.",
+    ),
+    click.option("--prompt", "--initial-prompt", help="Text whose words and style to follow."),
+    click.option("--vad/--no-vad", default=True, help="Leave out what does not sound like speech."),
     click.option(
         "--task",
         type=click.Choice(["transcribe", "translate"]),
-        help="Whisper translates into English.  [default: transcribe]",
+        help="Whisper translates into English.  [default: the model's own]",
     ),
     click.option(
         "--beam-size",

@@ -11,7 +11,8 @@ from asr.evaluation.pairs import Pairs
 from asr.metrics.bootstrap import Comparison, compare, confidence_interval
 from asr.metrics.error_rate import ErrorRate
 from asr.metrics.scoring import Score, score
-from asr.metrics.writing_systems import UNSPACED, written_in
+from asr.metrics.writing_systems import written_in
+from asr.text.normalize import UNSPACED
 
 log = logging.getLogger(__name__)
 

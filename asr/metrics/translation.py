@@ -8,8 +8,8 @@ import numpy as np
 
 from asr.errors import AsrError
 from asr.metrics.counts import Integers
-from asr.metrics.writing_systems import UNSPACED, written_in
-from asr.text.normalize import HAN, KANA
+from asr.metrics.writing_systems import written_in
+from asr.text.normalize import HAN, KANA, UNSPACED
 
 if TYPE_CHECKING:
     from sacrebleu.metrics.base import Metric

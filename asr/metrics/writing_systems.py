@@ -4,9 +4,6 @@ import re
 
 from asr.text.normalize import HAN, KANA
 
-# Han and kana, then Thai and Lao, Tibetan, Burmese and Khmer.
-UNSPACED = f"{HAN}{KANA}\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"
-
 _MIXED_TOKEN = re.compile(rf"[{HAN}{KANA}][\u0300-\u036f]*|[^\s{HAN}{KANA}]+")
 _SAMPLED_TEXTS = 1_000
 # A name or two in another script does not make a corpus one of that script.

@@ -5,12 +5,24 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
-    """The values, weighted by each query and with heads joined: (batch, queries, width)."""
-    if query.is_cpu and query.dtype == torch.bfloat16:
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    watched: list[Tensor] | None = None,
+) -> Tensor:
+    """The values, weighted by each query and with heads joined: (batch, queries, width).
+
+    The weights are added to `watched`.
+    """
+    if watched is not None or (query.is_cpu and query.dtype == torch.bfloat16):
         # Here plain products are two to four times as fast as the fused kernel.
         scores = (query * query.shape[3] ** -0.5) @ key.mT
-        mixed = (scores if bias is None else scores.add_(bias)).softmax(3) @ value
+        weights = (scores if bias is None else scores.add_(bias)).softmax(3)
+        if watched is not None:
+            watched.append(weights)
+        mixed = weights @ value
     else:
         mixed = F.scaled_dot_product_attention(query, key, value, bias)
     return mixed.transpose(1, 2).flatten(2)
@@ -50,9 +62,11 @@ class CrossAttention(nn.Module):
         """The keys and values of the encoder's output, which every step reads."""
         return split_heads(self.key_value(encoded), 2, self.heads)
 
-    def forward(self, sequence: Tensor, memory: Tensor, bias: Tensor | None) -> Tensor:
+    def forward(
+        self, sequence: Tensor, memory: Tensor, bias: Tensor | None, watched: list[Tensor] | None
+    ) -> Tensor:
         key, value = memory
         # The beams of an utterance become extra queries on its one memory.
         by_utterance = self.query(sequence).view(len(key), -1, sequence.shape[2])
         query = split_heads(by_utterance, 1, self.heads).squeeze(0)
-        return self.output(attend(query, key, value, bias)).view_as(sequence)
+        return self.output(attend(query, key, value, bias, watched)).view_as(sequence)

@@ -24,7 +24,7 @@ class DecoderBlock(nn.Module):
     ) -> Tensor:
         cache = None if state.cache is None else state.cache[layer, :, :, :, : state.length]
         text = self.attention(text, future, cache)
-        text = self.cross_attention(text, state.memory[layer], state.memory_bias)
+        text = self.cross_attention(text, state.memory[layer], state.memory_bias, state.watched)
         return self.feed_forward(text)
 
 
@@ -44,7 +44,7 @@ class Decoder(nn.Module):
         """The state before any token, for the encoder's output (utterances, frames, width)."""
         attentions = [part for part in self.modules() if isinstance(part, CrossAttention)]
         memory = [attention.remember(encoded) for attention in attentions]
-        return DecoderState(memory, Padding(lengths, encoded).bias)
+        return DecoderState(memory, Padding(lengths, encoded).bias, list(range(len(encoded))))
 
     def forward(self, tokens: Tensor, state: DecoderState) -> Tensor:
         """Read (rows, new tokens), and give the vector after each: (rows, new tokens, width)."""

@@ -10,7 +10,10 @@ from asr.model.decoder import Decoder
 from asr.model.state import DecoderState
 from asr.search.ctc import CtcPrefixScorer
 from asr.search.filters import LogitFilter
+from asr.search.loops import looping_tail
 from asr.search.options import SearchOptions
+
+LOOP_CHECK_STEPS = 16
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Request:
     end: int
     filters: Sequence[LogitFilter] = ()
     ctc_logits: tuple[Tensor, Tensor] | None = None  # (utterances, frames, vocabulary), lengths
+    stops_loops: bool = False  # Whether a loop is cut short, as if it had reached its limit
 
 
 @torch.inference_mode()
@@ -46,13 +50,17 @@ def search(
             rule(logits, beams.tokens.flatten(0, 1))
         rows = beams.extend(logits.log_softmax(1))
         done = beams.done().tolist()
+        if request.stops_loops and beams.tokens.shape[2] % LOOP_CHECK_STEPS == 0:
+            tails = map(looping_tail, beams.tokens[:, 0].tolist())
+            done = [is_done or tail > 0 for is_done, tail in zip(done, tails, strict=True)]
         if any(done):
             results |= beams.best([place for place, is_done in enumerate(done) if is_done])
             if all(done):
                 return [results[utterance] for utterance in range(len(results))]
-            kept = torch.tensor(_closing_gaps(done), device=logits.device)
+            places = _closing_gaps(done)
+            kept = torch.tensor(places, device=logits.device)
             beams.select_utterances(kept)
-            state.select_utterances(kept)
+            state.select_utterances(places)
             rows = rows[kept]
         if any(done) or beams.size > 1:
             state.select(rows.flatten())

@@ -37,8 +37,17 @@ class CharacterTokenizer:
     def decode(self, tokens: Sequence[int]) -> str:
         return canonical("".join(self.characters[token - 1] for token in tokens))
 
+    def pieces(self, tokens: Sequence[int]) -> list[str]:
+        return [self.characters[token - 1] for token in tokens]
+
+    def phrases(self, hints: Sequence[str]) -> list[list[int]]:
+        """Each hint in every case that the model can spell."""
+        forms = (form for hint in hints for form in (hint, hint.lower(), hint.upper()))
+        spellings = dict.fromkeys(canonical(form).strip(",.") for form in forms)
+        return [self.encode(text) for text in spellings if set(text) <= self._tokens.keys()]
+
     def language_code(self, name: str) -> str:
         return name
 
-    def prompt(self, language: str | None, task: str) -> list[int]:
+    def prompt(self, language: str | None, task: str, hints: str = "") -> list[int]:
         return [BOUNDARY]

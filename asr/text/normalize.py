@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from functools import cache
 
 from asr.errors import AsrError
+from asr.text.chinese import converter
 
 # Ranges for a regular expression's character class.
 HAN = "\u3005-\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 KANA = "\u3041-\u30ff\u31f0-\u31ff\uff66-\uff9f"
+# Han and kana, then Thai and Lao, Tibetan, Burmese and Khmer.
+UNSPACED = f"{HAN}{KANA}\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"
 
 _APOSTROPHES = "'’‘ʼ´`"
 _HYPHENS = "-‐‑"
@@ -78,14 +81,7 @@ def _whisper_english() -> Callable[[str], str]:
 def simplified(text: str) -> str:
     """Simplified is the script to fold into, as many Traditional characters share one form."""
     # OpenCC keeps 著, which Taiwan also writes where the mainland has 着.
-    return _opencc()(text).replace("著", "着")
-
-
-@cache
-def _opencc() -> Callable[[str], str]:
-    from opencc import OpenCC
-
-    return OpenCC("t2s").convert
+    return converter("t2s")(text).replace("著", "着")
 
 
 NORMALIZERS: dict[str, Callable[[str], str]] = {

@@ -18,8 +18,14 @@ class Tokenizer(Protocol):
 
     def decode(self, tokens: Sequence[int]) -> str: ...
 
+    def pieces(self, tokens: Sequence[int]) -> list[str]:
+        """The text that each token adds. A letter of several tokens goes to the last of them."""
+
+    def phrases(self, hints: Sequence[str]) -> list[list[int]]:
+        """The tokens for a search to favour, if the model cannot read hints in its prompt."""
+
     def language_code(self, name: str) -> str:
         """The model's own code for a language that a user names. Refuses one it cannot write."""
 
-    def prompt(self, language: str | None, task: str) -> list[int]:
+    def prompt(self, language: str | None, task: str, hints: str = "") -> list[int]:
         """The tokens that ask for text. With no language, those after which the model names it."""

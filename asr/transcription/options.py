@@ -1,7 +1,7 @@
 """What a caller may ask of a transcription."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from asr.checkpoint import SpeechModel
@@ -9,6 +9,7 @@ from asr.config import updated
 from asr.errors import AsrError
 from asr.search.options import SearchOptions
 from asr.text.characters import CharacterTokenizer
+from asr.text.chinese import Script, script_of_language
 from asr.text.tokenizer import Task
 
 # On little data the decoder alone loses its place in the audio, and the CTC head holds it there.
@@ -23,20 +24,38 @@ CTC_SEARCH = {"beam_size": 10, "ctc_weight": 1.0}
 @dataclass(frozen=True)
 class Options(SearchOptions):
     language: str | None = None
+    languages: tuple[str, ...] = ()  # Those among which to detect
+    script: Script | None = None  # For Chinese. It follows from a language such as zh-TW.
     task: Task = "transcribe"
+    word_timestamps: bool = False
+    hotwords: tuple[str, ...] = ()
+    prompt: str = ""
+    vad: bool = True
+
+    @property
+    def hints(self) -> str:
+        """The prompt and the hotwords, as one text."""
+        return " ".join([self.prompt, ", ".join(self.hotwords)]).strip()
+
+    def without_hints(self) -> "Options":
+        return replace(self, hotwords=(), prompt="")
 
 
 def resolve_options(model: SpeechModel, given: Mapping[str, Any]) -> Options:
     """The caller's options over the model's defaults. Refuses what the model cannot do."""
     settings = {key: value for key, value in given.items() if value is not None}
-    if language := settings.get("language", model.language):
-        settings["language"] = model.tokenizer.language_code(language)
-    task = settings.setdefault("task", model.task)
-    options = updated(Options(), {**_default_search(model, task), **settings})
+    task = updated(Options(task=model.task), settings).task
+    options = updated(Options(task=task), {**_default_search(model, task), **settings})
     if options.ctc_weight and not ctc_writes(model, task):
         raise AsrError("this model has no CTC head that writes this text, so ctc_weight must be 0")
-    model.tokenizer.prompt(options.language, options.task)
+    options = _with_language_codes(model, options)
+    model.tokenizer.prompt(options.language, options.task, options.hints)
     return options
+
+
+def writes_characters(model: SpeechModel) -> bool:
+    """Such a model learned from single utterances, each as long as it happened to be."""
+    return isinstance(model.tokenizer, CharacterTokenizer)
 
 
 def ctc_writes(model: SpeechModel, task: str) -> bool:
@@ -44,10 +63,23 @@ def ctc_writes(model: SpeechModel, task: str) -> bool:
 
 
 def _default_search(model: SpeechModel, task: str) -> Mapping[str, float]:
-    if not isinstance(model.tokenizer, CharacterTokenizer):
+    if not writes_characters(model):
         return DECODER_SEARCH
     if ctc_writes(model, task):
         return JOINT_SEARCH if model.task == task else CTC_SEARCH
     if model.task != task:
         raise AsrError(f"this model was trained to {model.task} and cannot {task}")
     return CHARACTER_SEARCH
+
+
+def _with_language_codes(model: SpeechModel, options: Options) -> Options:
+    if options.language and options.languages:
+        raise AsrError("give either language or languages, not both")
+    names = options.languages or tuple(filter(None, [options.language or model.language]))
+    codes = tuple(dict.fromkeys(map(model.tokenizer.language_code, names)))
+    script = options.script or next(filter(None, map(script_of_language, names)), None)
+    if len(codes) == 1:
+        return replace(options, language=codes[0], languages=(), script=script)
+    if codes and not model.tokenizer.language_tokens:
+        raise AsrError("this model cannot tell languages apart; name one with language")
+    return replace(options, language=None, languages=codes, script=script)

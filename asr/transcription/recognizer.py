@@ -1,46 +1,46 @@
 """A loaded model, and the way from recordings to transcripts."""
 
 import os
-from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from asr.audio import AudioSource, stream_audio
+from asr.audio import AudioSource
 from asr.checkpoint import SpeechModel
-from asr.errors import AsrError, AudioError
+from asr.errors import AsrError
+from asr.transcription.attempts import Attempt, Reading
+from asr.transcription.jobs import Job
 from asr.transcription.options import Options, resolve_options
-from asr.transcription.scheduling import decode_windows
-from asr.transcription.transcript import Segment, Transcript
-from asr.transcription.windows import Window, cut_windows
+from asr.transcription.review import review
+from asr.transcription.scheduling import read_all
+from asr.transcription.transcript import Segment, Transcript, Update
 
-# This much audio is gathered before decoding. More makes better batches and takes more memory.
-POOL_SECONDS = 1200
+# This much speech is gathered before decoding. More makes better batches and takes more memory.
+POOL_SECONDS = 600
 
 
 @dataclass
-class Job:
-    """One source on its way to a transcript."""
+class Turn:
+    """The next few minutes of a job's speech."""
 
-    segments: list[Segment] = field(default_factory=list)
-    duration: float = 0.0
-    error: AudioError | None = None
+    job: Job
+    attempts: list[Attempt]
+    last: bool
+    readings: list[Reading] = field(default_factory=list)
 
-    def result(self, options: Options) -> Transcript | AudioError:
-        if self.error:
-            return self.error
-        seconds: Counter[str | None] = Counter()
-        for segment in self.segments:
-            seconds[segment.language] += segment.end - segment.start  # type: ignore[assignment]
-        language = max(seconds, key=seconds.__getitem__, default=options.language)
-        return Transcript(tuple(self.segments), language, self.duration)
+    @classmethod
+    def of(cls, job: Job) -> "Turn":
+        return cls(job, job.next_turn(), job.is_read)
+
+    @property
+    def seconds(self) -> float:
+        return sum(attempt.window.seconds for attempt in self.attempts)
 
 
 class Recognizer:
     """What `asr.load` returns.
 
-    A source is a path or 16 kHz mono float samples. The options are `language`, `task`,
-    `beam_size`, `ctc_weight`, `length_penalty`, `temperature` and `seed`.
+    A source is a path or 16 kHz mono float samples. The options are the fields of `Options`.
     """
 
     def __init__(self, model: SpeechModel, *, exact: bool = False) -> None:
@@ -63,9 +63,21 @@ class Recognizer:
         self, sources: Iterable[AudioSource], **options: Any
     ) -> Iterator[Transcript | AsrError]:
         """For each source in order, as it is finished, its transcript or why it has none."""
+        results = (update.error or update.transcript for update in self.stream(sources, **options))
+        return (result for result in results if result is not None)
+
+    def segments(self, source: AudioSource, **options: Any) -> Iterator[Segment]:
+        """Each segment as it is finished. A damaged file raises after all that could be read."""
+        for update in self.stream([source], **options):
+            yield from update.segments
+            if update.error:
+                raise update.error
+
+    def stream(self, sources: Iterable[AudioSource], **options: Any) -> Iterator[Update]:
+        """News of each source in order, a few minutes of speech at a time."""
         if isinstance(sources, str | os.PathLike):
             raise AsrError("expected a list of sources; for a single one, call transcribe")
-        return self._results(sources, resolve_options(self.model, options))
+        return self._updates(sources, resolve_options(self.model, options))
 
     def knows_language(self, name: str) -> bool:
         try:
@@ -74,35 +86,35 @@ class Recognizer:
             return False
         return True
 
-    def _results(
-        self, sources: Iterable[AudioSource], options: Options
-    ) -> Iterator[Transcript | AsrError]:
-        fully_read: deque[Job] = deque()
-        pool: list[tuple[Job, Window]] = []
-        pooled_seconds = 0.0
-        for source in sources:
-            job = Job()
-            try:
-                for window in cut_windows(stream_audio(source), self.model.window_seconds):
-                    job.duration = window.end
-                    pool.append((job, window))
-                    pooled_seconds += window.end - window.start
-                    if pooled_seconds >= POOL_SECONDS:
-                        self._decode(pool, options)
-                        pool, pooled_seconds = [], 0.0
-                        while fully_read:
-                            yield fully_read.popleft().result(options)
-            except AudioError as error:
-                job.error = error
-            fully_read.append(job)
-        self._decode(pool, options)
-        yield from (job.result(options) for job in fully_read)
+    def take_turns(self, turns: Sequence[Turn]) -> list[Update]:
+        """Decode the turns in shared batches, until nothing in them needs another try."""
+        waiting = [(turn, attempt) for turn in turns for attempt in turn.attempts]
+        while waiting:
+            readings = read_all(self.model, [attempt for _, attempt in waiting])
+            results = [
+                (turn, reading) for (turn, _), reading in zip(waiting, readings, strict=True)
+            ]
+            waiting = []
+            for turn, reading in results:
+                if scores := reading.language_scores:
+                    turn.job.tally.count(scores[0], reading.attempt.window.speech_seconds)
+            for turn, reading in results:
+                verdict = review(self.model, reading, turn.job.tally)
+                if isinstance(verdict, Reading):
+                    turn.readings.append(verdict)
+                else:
+                    waiting += [(turn, attempt) for attempt in verdict]
+        return [turn.job.accept(turn.readings, last=turn.last) for turn in turns]
 
-    def _decode(self, pool: list[tuple[Job, Window]], options: Options) -> None:
-        windows = [window.samples for _, window in pool]
-        results = decode_windows(self.model, windows, options, exact=self.exact)
-        for (job, window), decoded in zip(pool, results, strict=True):
-            if decoded and decoded.text:
-                job.segments.append(
-                    Segment(window.start, window.end, decoded.text, decoded.language)
-                )
+    def _updates(self, sources: Iterable[AudioSource], options: Options) -> Iterator[Update]:
+        pool: list[Turn] = []
+        seconds = 0.0
+        for place, source in enumerate(sources):
+            job = Job(self.model, source, options, exact=self.exact, place=place)
+            while not job.is_read:
+                pool.append(Turn.of(job))
+                seconds += pool[-1].seconds
+                if seconds >= POOL_SECONDS:
+                    yield from self.take_turns(pool)
+                    pool, seconds = [], 0.0
+        yield from self.take_turns(pool)

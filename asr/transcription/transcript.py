@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 
 from asr.errors import AudioError
-
-# Languages that put no space between one sentence and the next.
-UNSPACED = {"zh", "yue", "ja", "lo", "my", "km", "bo"}
+from asr.text.words import separator
 
 
 @dataclass(frozen=True)
@@ -41,11 +39,10 @@ class Transcript:
 
     @property
     def text(self) -> str:
-        text = ""
+        parts: list[str] = []
         for segment in self.segments:
-            joins_up = not text or (segment.language in UNSPACED and not text[-1].isascii())
-            text += segment.text if joins_up else " " + segment.text
-        return text
+            parts += [separator(parts[-1] if parts else "", segment.text), segment.text]
+        return "".join(parts)
 
 
 @dataclass(frozen=True)

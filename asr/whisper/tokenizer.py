@@ -11,6 +11,7 @@ import tokenizers
 from asr.errors import AsrError
 
 ENGLISH_ONLY_VOCABULARY = 51_864
+MOST_HINT_TOKENS = 223
 # Standard codes that Whisper spells another way.
 ALIASES = {"jv": "jw", "nb": "no", "fil": "tl", "iw": "he", "cmn": "zh"}
 
@@ -42,6 +43,14 @@ class WhisperTokenizer:
         # Bytes that are no whole character decode as the replacement character.
         return self._vocabulary.decode(list(tokens)).replace("\ufffd", "").strip()
 
+    def pieces(self, tokens: Sequence[int]) -> list[str]:
+        stream = tokenizers.decoders.DecodeStream(skip_special_tokens=True)
+        steps = (stream.step(self._vocabulary, token) or "" for token in tokens)
+        return [piece.replace("\ufffd", "") for piece in steps]
+
+    def phrases(self, hints: Sequence[str]) -> list[list[int]]:
+        return []
+
     def language_code(self, name: str) -> str:
         code = re.split("[-_]", name.lower())[0]
         code = ALIASES.get(code, code)
@@ -50,18 +59,31 @@ class WhisperTokenizer:
             raise AsrError(f"this model has no language {name!r}; it knows {', '.join(known)}")
         return code
 
-    def prompt(self, language: str | None, task: str) -> list[int]:
+    def prompt(self, language: str | None, task: str, hints: str = "") -> list[int]:
         if task == "translate" and not self._translates:
             raise AsrError(
                 "this model cannot translate: turbo and English-only Whisper models were not "
                 "trained to; use small, medium or large-v3"
             )
         start, plain_text = self._special("startoftranscript"), self._special("notimestamps")
+        opening = [*self._earlier_text(hints), start]
         if not self.language_tokens:
-            return [start, plain_text]
+            return [*opening, plain_text]
         if language is None:
-            return [start]
-        return [start, self.language_tokens[language], self._special(task), plain_text]
+            return opening
+        return [*opening, self.language_tokens[language], self._special(task), plain_text]
+
+    def _earlier_text(self, hints: str) -> list[int]:
+        """Whisper takes hints for what was said just before the window."""
+        if not hints:
+            return []
+        tokens = [token for token in self.encode(hints) if token < self.end]
+        if len(tokens) > MOST_HINT_TOKENS:
+            raise AsrError(
+                f"the prompt and hotwords come to {len(tokens)} tokens, and Whisper reads at most "
+                f"{MOST_HINT_TOKENS}; keep to the terms that it gets wrong"
+            )
+        return [self._special("startofprev"), *tokens]
 
     def _special(self, name: str) -> int:
         token = self._vocabulary.token_to_id(f"<|{name}|>")

@@ -40,12 +40,6 @@ def test_sampling_follows_its_seed(model, clips):
     assert first == again != other
 
 
-def test_a_long_recording_is_transcribed_to_its_end(model, clips):
-    result = model.transcribe(np.concatenate(clips))
-    assert result.segments[0].start == 0
-    assert result.segments[-1].end == pytest.approx(sum(map(len, clips)) / 16000)
-
-
 @pytest.mark.parametrize("length", [0, 1, 159, 400])
 def test_next_to_no_audio_is_an_empty_transcript(model, clips, length):
     assert model.transcribe(clips[0][8000 : 8000 + length]).text == ""

@@ -1,25 +1,49 @@
 import numpy as np
-from hypothesis import given, settings
-from hypothesis import strategies as st
+import pytest
 
-from asr.transcription.windows import cut_windows
-
-
-@settings(derandomize=True, deadline=None, max_examples=40)
-@given(length=st.integers(0, 200_000), block=st.integers(1000, 100_000))
-def test_windows_fit_hold_every_sample_once_and_ignore_how_blocks_fall(length, block):
-    samples = np.random.default_rng(length).normal(size=length).astype(np.float32)
-    blocks = [samples[start : start + block] for start in range(0, length, block)]
-    windows = list(cut_windows(blocks, window_seconds=2))
-    assert all(len(window.samples) <= 32_000 for window in windows)
-    np.testing.assert_array_equal(np.concatenate([w.samples for w in windows]), samples)
-    assert [w.start for w in windows] == [w.start for w in cut_windows([samples], 2)]
+from asr.transcription.speech import find_speech, pack
+from asr.transcription.windows import Window
+from asr.voice import FRAME_LENGTH
 
 
-def test_cuts_fall_in_pauses():
-    speech = np.random.default_rng(0).normal(size=48_000).astype(np.float32)
-    pause = np.zeros(8000, np.float32)
-    windows = list(cut_windows([speech, pause, speech, pause, speech], window_seconds=5))
-    assert len(windows) == 3
-    assert 3 < windows[1].start < 3.5
-    assert 6.5 < windows[2].start < 7
+def random_speech(seed, frames):
+    """Bursts and pauses of random lengths, whose samples count upwards."""
+    random = np.random.default_rng(seed)
+    lengths = random.integers(3, random.choice([40, 4000]), frames)
+    speech = np.repeat(np.arange(frames) % 2, lengths)[:frames].astype(np.float32)
+    return Window.of(np.arange(frames * FRAME_LENGTH - 100, dtype=np.float32), speech)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_windows_fit_and_each_sample_belongs_to_exactly_one(seed):
+    whole = random_speech(seed, 3000)
+    pieces = [whole[start : start + 700] for start in range(0, len(whole), 700)]
+    windows = list(pack(pieces, window_seconds=7.5))
+    assert max(window.seconds for window in windows) <= 7.5
+    own = [window[window.shared[0] : len(window) - window.shared[1]] for window in windows]
+    np.testing.assert_array_equal(np.concatenate([part.samples for part in own]), whole.samples)
+
+
+def test_a_cut_falls_in_the_longest_pause_and_needs_no_overlap():
+    speech = np.ones(1000, np.float32)
+    speech[[*range(500, 530), *range(700, 705)]] = 0
+    first, _ = pack([Window.of(np.zeros(1000 * FRAME_LENGTH, np.float32), speech)], 30)
+    assert 505 < len(first) < 525
+    assert first.shared == (0, 0)
+
+
+def test_times_leap_over_what_was_taken_out():
+    whole = random_speech(0, 300)
+    joined = whole[10:20] + whole[200:250]
+    np.testing.assert_allclose(joined.times([0, 0.1, 0.42]), [0.32, 0.42, 6.5])
+
+
+def test_the_speech_found_does_not_depend_on_how_the_samples_arrive(clips):
+    pause = np.zeros(3 * 16000, np.float32)
+    samples = np.concatenate([part for clip in clips for part in (clip, pause)])
+    whole, split = (
+        np.concatenate([piece.frames for piece in find_speech(np.array_split(samples, count))])
+        for count in (1, 97)
+    )
+    np.testing.assert_array_equal(whole, split)
+    assert np.count_nonzero(np.diff(whole) > 1) == len(clips) - 1

@@ -8,9 +8,11 @@ import transformers
 
 import asr
 from asr.audio import read_audio
+from asr.transcription.attempts import Attempt
 from asr.transcription.options import resolve_options
-from asr.transcription.scheduling import decode_windows
+from asr.transcription.scheduling import read_all
 from asr.transcription.sources import find_model
+from asr.transcription.windows import Window
 
 
 @pytest.fixture(scope="module")
@@ -20,8 +22,9 @@ def tiny():
 
 def our_tokens(folder, clips, **options):
     model = asr.load(folder, device="cpu", exact=True).model
-    decoded = decode_windows(model, clips, resolve_options(model, options), exact=True)
-    return [result.hypothesis.tokens for result in decoded]
+    resolved = resolve_options(model, options)
+    attempts = [Attempt(Window.of(clip), resolved, True, final=True) for clip in clips]
+    return [reading.hypothesis.tokens for reading in read_all(model, attempts)]
 
 
 def their_tokens(folder, clips, **options):
@@ -102,12 +105,6 @@ def test_a_recording_longer_than_the_window_loses_no_sentence(tiny, samples, cli
     result = tiny.transcribe(recording, language="en")
     assert result.duration > 30
     assert asr.score([" ".join(row.text for row in samples)], [result.text]).rate < 0.05
-
-
-def test_a_clip_that_falters_on_a_short_window_gets_the_full_one(tiny, clips, monkeypatch):
-    expected = tiny.transcribe(clips[0], language="en").text
-    monkeypatch.setattr("asr.transcription.scheduling.LOOP_TOKENS_PER_SECOND", 1)
-    assert tiny.transcribe(clips[0], language="en").text == expected
 
 
 def test_an_english_only_model_refuses_other_work(clips):

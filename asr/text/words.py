@@ -1,0 +1,34 @@
+"""Dividing text into the words that get times."""
+
+import re
+
+from asr.text.normalize import HAN, KANA, UNSPACED
+
+_OPENING = "「『（《〈【〔“‘("
+_LETTER = rf"(?=\w)[{UNSPACED}]"
+_WIDE_PUNCTUATION = re.compile("[\u3000-\u303f\uff01-\uff20]")
+_WIDE_PAIR = re.compile(f"[{HAN}{KANA}]{{2}}")
+_WORD = re.compile(
+    rf"""\s*
+    (?: [^\w\s]* {_LETTER} [^\w\s{_OPENING}]*  # One letter of a script without spaces
+      | (?: (?![{_OPENING}]*{_LETTER}) \S )+   # Or anything else, up to a space or such a letter
+    )
+    (?: \s+ [^\w\s«‹]+ (?!\S) )*               # Punctuation that stands alone, as in French
+    """,
+    re.VERBOSE,
+)
+
+
+def split_words(text: str) -> list[str]:
+    """Words, each with its punctuation and the space before it, so that they join up again."""
+    return _WORD.findall(text)
+
+
+def separator(before: str, after: str) -> str:
+    """What stands between two sentences: a space, unless Chinese or Japanese leaves it out."""
+    closed = _WIDE_PUNCTUATION.fullmatch(before[-1:]) and not after[:1].isascii()
+    return "" if not before or closed or _WIDE_PAIR.fullmatch(before[-1:] + after[:1]) else " "
+
+
+def has_letters(text: str) -> bool:
+    return any(map(str.isalnum, text))

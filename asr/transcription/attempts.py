@@ -1,0 +1,35 @@
+"""One try at a window, and what came of it."""
+
+from dataclasses import dataclass
+
+from asr.search.beam import Hypothesis
+from asr.transcription.decoding import Timing
+from asr.transcription.languages import Scores
+from asr.transcription.options import Options
+from asr.transcription.windows import Window
+
+
+@dataclass(frozen=True)
+class Attempt:
+    window: Window
+    options: Options
+    padded_in_full: bool = False  # To Whisper's 30 s, rather than a little past the speech
+    final: bool = False  # Whatever comes of it stands.
+    splits: int = 0  # How often a fault has had it cut in two
+    hinted: "Reading | None" = None  # What came of it with hints, which this try is to confirm
+
+
+@dataclass(frozen=True)
+class Reading:
+    attempt: Attempt
+    language: str | None
+    # If the language was detected: the scores of the window, and then of each of its passages
+    language_scores: list[Scores]
+    hypothesis: Hypothesis
+    pieces: list[str]  # The text of each token, up to where any loop starts
+    timing: Timing
+    transcript: str | None
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces).strip()

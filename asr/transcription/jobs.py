@@ -1,0 +1,160 @@
+"""One source on its way to a transcript."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate, chain, pairwise
+
+import numpy as np
+
+from asr.audio import SAMPLE_RATE, AudioSource, DamagedAudioError, Samples, stream_audio
+from asr.checkpoint import SpeechModel
+from asr.errors import AudioError
+from asr.text import chinese
+from asr.transcription import speech
+from asr.transcription.attempts import Attempt, Reading
+from asr.transcription.languages import LanguageTally
+from asr.transcription.options import Options, writes_characters
+from asr.transcription.review import gaps
+from asr.transcription.transcript import Segment, Span, Transcript, Update, Word
+from asr.transcription.windows import Window
+from asr.transcription.words import segment_of, sentences, timed_words
+from asr.voice import FRAME_SECONDS
+
+# A job hands in this much speech at a time, whatever else is being decoded.
+TURN_SECONDS = 300
+# No word is shorter, or this close to digital silence.
+SHORTEST_SECONDS = 0.05
+SILENCE_PEAK = 1e-5
+# A character model is given one utterance at a time, taken to end at a pause this long.
+UTTERANCE_PAUSE_SECONDS = 0.5
+
+
+class Job:
+    def __init__(
+        self, model: SpeechModel, source: AudioSource, options: Options, *, exact: bool, place: int
+    ) -> None:
+        self.model, self.options, self.exact, self.place = model, options, exact, place
+        self.tally = LanguageTally()
+        self.script = options.script
+        self.segments: list[Segment] = []
+        self.missing: list[Span] = []
+        self.sample_count = 0
+        self.error: AudioError | None = None
+        self.is_read = False
+        self._attempts = self._plan(self._read(source))
+
+    def next_turn(self) -> list[Attempt]:
+        turn, seconds = [], 0.0
+        for attempt in self._attempts:
+            turn.append(attempt)
+            seconds += attempt.window.seconds
+            if seconds >= TURN_SECONDS:
+                return turn
+        self.is_read = True
+        return turn
+
+    def accept(self, readings: Sequence[Reading], *, last: bool) -> Update:
+        """Take in what came of a turn."""
+        known = len(self.segments)
+        readings = sorted(readings, key=lambda reading: reading.attempt.window.start)
+        spoken = (reading.text for reading in readings if self._writes_chinese(reading))
+        self.script = self.script or chinese.script_of_text("".join(spoken))
+        for reading in readings:
+            self._add(reading)
+        segments = tuple(self.segments[known:])
+        if not last:
+            return Update(self.place, readings[-1].attempt.window.end, segments)
+        has_text = self.error is None or isinstance(self.error, DamagedAudioError)
+        transcript = self._transcript()
+        return Update(
+            self.place, transcript.duration, segments, transcript if has_text else None, self.error
+        )
+
+    def _read(self, source: AudioSource) -> Iterator[Samples]:
+        try:
+            for block in stream_audio(source):
+                self.sample_count += len(block)
+                yield block
+        except AudioError as error:
+            self.error = error
+
+    def _plan(self, blocks: Iterator[Samples]) -> Iterator[Attempt]:
+        limit = self.model.window_seconds * SAMPLE_RATE
+        head = []
+        while self.sample_count <= limit and (block := next(blocks, None)) is not None:
+            head.append(block)
+        fits = self.sample_count <= limit
+        windows: Iterator[Window]
+        if fits and self.exact:
+            windows = iter([Window.of(np.concatenate([speech.NOTHING.samples, *head]))])
+        else:
+            find = speech.find_speech if self.options.vad else speech.all_as_speech
+            windows = speech.pack(find(chain(head, blocks)), self.model.window_seconds)
+        if writes_characters(self.model) and not fits:
+            windows = chain.from_iterable(
+                window.split_at_pauses(UTTERANCE_PAUSE_SECONDS) for window in windows
+            )
+        for window in windows:
+            if window.seconds >= SHORTEST_SECONDS and np.ptp(window.samples) > SILENCE_PEAK:
+                yield Attempt(window, self.options, self.exact, final=fits and self.exact)
+
+    def _add(self, reading: Reading) -> None:
+        window = reading.attempt.window
+        for gap in gaps(reading):
+            self.missing.append(Span(*window.times([gap.start, gap.end]).round(3).tolist()))
+        words = self._own_words(timed_words(reading.pieces, reading.timing, window), window)
+        if self.script and self._writes_chinese(reading):
+            words = _respelled(words, self.script)
+        if writes_characters(self.model) and self.options.task == "translate":
+            # A translation has a word order of its own, so the utterance stays in one piece.
+            start, end = window.times(window.speech_runs(np.inf)[0] * FRAME_SECONDS).round(3)
+            segments = [
+                replace(
+                    segment_of(words, reading.language),
+                    start=min(float(start), words[0].start),
+                    end=max(float(end), words[-1].end),
+                    transcript=reading.transcript,
+                )
+                for _ in words[:1]
+            ]
+        else:
+            segments = [segment_of(part, reading.language) for part in sentences(words)]
+        for segment in segments:
+            self.segments.append(
+                segment if self.options.word_timestamps else replace(segment, words=())
+            )
+
+    def _own_words(self, words: list[Word], window: Window) -> list[Word]:
+        """The words with times in the recording, but not those that a neighbour writes."""
+        if window.shared[1]:
+            cut = window.seconds - window.shared[1] * FRAME_SECONDS
+            words = [word for word in words if word.start < cut]
+        offsets = np.array([(word.start, word.end) for word in words]).reshape(-1, 2)
+        times = np.floor(window.times(offsets) * 1000) / 1000
+        reached = self.segments[-1].end if self.segments else 0.0
+        return [
+            replace(word, start=max(start, reached), end=max(end, reached))
+            for word, (start, end) in zip(words, times.tolist(), strict=True)
+            if not window.shared[0] or (start + end) / 2 > reached
+        ]
+
+    def _writes_chinese(self, reading: Reading) -> bool:
+        if writes_characters(self.model):  # It writes as its corpus does, unless told otherwise.
+            return self.options.script is not None
+        return self.options.task == "transcribe" and reading.language in chinese.LANGUAGES
+
+    def _transcript(self) -> Transcript:
+        seconds: Counter[str | None] = Counter()
+        for segment in self.segments:
+            seconds.update({segment.language: segment.end - segment.start})
+        language = max(seconds, key=seconds.__getitem__, default=self.options.language)
+        duration = self.sample_count / SAMPLE_RATE
+        return Transcript(tuple(self.segments), language, duration, tuple(self.missing))
+
+
+def _respelled(words: list[Word], script: chinese.Script) -> list[Word]:
+    text = chinese.in_script("".join(word.word for word in words), script)
+    ends = [0, *accumulate(len(word.word) for word in words[:-1]), len(text)]
+    spans = zip(words, pairwise(ends), strict=False)
+    return [replace(word, word=text[start:end]) for word, (start, end) in spans]

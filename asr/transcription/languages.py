@@ -1,0 +1,32 @@
+"""Which language a passage is in, by its own sound and by the rest of its recording."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+
+# A model's opinion counts in full from this much speech. It can take "Yeah." for anything.
+TELLING_SECONDS = 2.5
+# The weight of a language that the recording has not had so far, beside 1 for its only one.
+NEWCOMER_WEIGHT = 0.02
+
+Scores = Mapping[str, float]  # The log probability of each language
+
+
+class LanguageTally:
+    """How long each language has been heard in one recording."""
+
+    def __init__(self) -> None:
+        self.seconds: Counter[str] = Counter()
+
+    def count(self, scores: Scores, speech_seconds: float) -> None:
+        self.seconds.update({code: speech_seconds * np.exp(own) for code, own in scores.items()})
+
+    def choose(self, scores: Scores, speech_seconds: float) -> str:
+        trust, total = min(1.0, speech_seconds / TELLING_SECONDS), self.seconds.total() or 1
+        return max(
+            scores,
+            key=lambda code: (
+                trust * scores[code] + np.log(self.seconds[code] / total + NEWCOMER_WEIGHT)
+            ),
+        )

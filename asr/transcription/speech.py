@@ -1,0 +1,88 @@
+"""Finding the speech in a stream of samples, and packing it into windows that fit a model."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asr.audio import Samples
+from asr.transcription.windows import Window, frames_in, runs
+from asr.voice import Floats, listen
+
+# Speech is sure where it is this likely on average over a syllable.
+SURE_PROBABILITY, SYLLABLE_FRAMES = 0.6, 4
+# Near sure speech, a far fainter sign of it counts too, and a margin is kept around both.
+FAINT_PROBABILITY, NEAR_FRAMES = 0.15, frames_in(1.5)
+MARGIN_FRAMES = frames_in(0.5)
+CONTEXT_FRAMES = SYLLABLE_FRAMES + NEAR_FRAMES + MARGIN_FRAMES
+# Speech on the two sides of a gap this long never shares a window.
+LONG_GAP_FRAMES = frames_in(4)
+
+NOTHING = Window.of(np.zeros(0, np.float32))
+
+
+def find_speech(blocks: Iterable[Samples]) -> Iterator[Window]:
+    """The unbroken pieces of a recording that hold speech, with a margin around it."""
+    pending, decided = NOTHING, 0  # The first frames of `pending` are only context.
+    position = 0
+    for samples, speech in listen(blocks):
+        pending += Window.of(samples, speech, position)
+        position += len(speech)
+        if (stop := len(pending) - CONTEXT_FRAMES) > max(decided, CONTEXT_FRAMES):
+            yield from _kept_pieces(pending, decided, stop)
+            pending, decided = pending[stop - CONTEXT_FRAMES :], CONTEXT_FRAMES
+    yield from _kept_pieces(pending, decided, len(pending))
+
+
+def all_as_speech(blocks: Iterable[Samples]) -> Iterator[Window]:
+    """The whole recording. The detector still shows where its pauses are."""
+    position = 0
+    for samples, speech in listen(blocks):
+        yield Window.of(samples, speech, position)
+        position += len(speech)
+
+
+def pack(pieces: Iterable[Window], window_seconds: float) -> Iterator[Window]:
+    limit = max(4, frames_in(window_seconds))
+    pending = NOTHING
+
+    def cut_while_over(length: int) -> Iterator[Window]:
+        nonlocal pending
+        while len(pending) > length:
+            # Neither side of the cut may be a scrap.
+            first, pending = pending.split_between(
+                limit // 2, min(limit, len(pending) - limit // 8)
+            )
+            yield first
+
+    def flush() -> Iterator[Window]:
+        nonlocal pending
+        yield from cut_while_over(limit)
+        if len(pending):
+            yield pending
+        pending = NOTHING
+
+    for piece in pieces:
+        if len(pending) and piece.frames[0] - pending.frames[-1] > LONG_GAP_FRAMES:
+            yield from flush()
+        pending += piece
+        yield from cut_while_over(limit + limit // 4)
+    yield from flush()
+
+
+def _kept_pieces(window: Window, start: int, stop: int) -> Iterator[Window]:
+    if start < stop:
+        for first, last in start + runs(_worth_keeping(window.speech)[start:stop]):
+            yield window[first:last]
+
+
+def _worth_keeping(speech: Floats) -> NDArray[np.bool_]:
+    sure = _sums_around(speech, SYLLABLE_FRAMES) >= SURE_PROBABILITY * min(
+        len(speech), SYLLABLE_FRAMES
+    )
+    faint = (speech >= FAINT_PROBABILITY) & (_sums_around(sure, 2 * NEAR_FRAMES + 1) > 0)
+    return _sums_around(faint, 2 * MARGIN_FRAMES + 1) > 0
+
+
+def _sums_around(values: NDArray, width: int) -> NDArray[np.float64]:
+    return np.convolve(values, np.ones(width))[width // 2 :][: len(values)]
