@@ -73,8 +73,8 @@ def test_selected_rows_carry_on_as_they_would_have(random_network):
     state = network.decoder.start(*encoded)
     state.reserve(rows=3, capacity=5)
     network.decoder(tokens[:, :4], state)
-    kept = torch.tensor([2, 0])
-    state.select(kept)
+    kept = [2, 1]
+    state.select(torch.tensor(kept))
     state.select_utterances(kept)
     torch.testing.assert_close(network.decoder(tokens[kept, 4:], state), full[kept, 4:])
 
