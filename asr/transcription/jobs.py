@@ -32,9 +32,17 @@ UTTERANCE_PAUSE_SECONDS = 0.5
 
 class Job:
     def __init__(
-        self, model: SpeechModel, source: AudioSource, options: Options, *, exact: bool, place: int
+        self,
+        model: SpeechModel,
+        source: AudioSource,
+        options: Options,
+        *,
+        exact: bool,
+        place: int,
+        turn_seconds: float = TURN_SECONDS,
     ) -> None:
         self.model, self.options, self.exact, self.place = model, options, exact, place
+        self.turn_seconds = turn_seconds
         self.tally = LanguageTally()
         self.script = options.script
         self.segments: list[Segment] = []
@@ -49,7 +57,7 @@ class Job:
         for attempt in self._attempts:
             turn.append(attempt)
             seconds += attempt.window.seconds
-            if seconds >= TURN_SECONDS:
+            if seconds >= self.turn_seconds:
                 return turn
         self.is_read = True
         return turn
