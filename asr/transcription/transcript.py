@@ -1,9 +1,13 @@
 """What was said in a recording. Times are seconds from its start."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from asr.errors import AudioError
 from asr.text.words import separator
+
+# How a line of a known text compares with the speech. A skipped line takes no time.
+Verdict = Literal["matched", "differs", "skipped"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Segment:
     language: str | None  # That of the speech
     words: tuple[Word, ...] = ()  # Filled if word times were asked for
     transcript: str | None = None  # Beside a translation, if the model also writes what was said
+    line: int | None = None  # Of a known text that was aligned
+    match: Verdict | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,7 @@ class Transcript:
     language: str | None  # The language that most of the segments' time is in
     duration: float
     missing: tuple[Span, ...] = ()  # Speech for which no text could be found
+    added: tuple[Segment, ...] = ()  # Speech that a known text lacks, as it was heard
 
     @property
     def text(self) -> str:
