@@ -14,6 +14,7 @@ from asr.features import FeatureConfig, FrontEnd
 from asr.model.config import ModelConfig
 from asr.model.network import Network
 from asr.text.characters import CharacterTokenizer
+from asr.text.chinese import Script
 from asr.text.tokenizer import Task, Tokenizer
 
 FORMAT_VERSION = 1
@@ -31,6 +32,8 @@ class SpeechModel:
     ctc_transcribes: bool = True
     # The (layer, head) pairs whose cross-attention follows the speech, if they are known
     alignment_heads: tuple[tuple[int, int], ...] = ()
+    # The Chinese script of its corpus, if it was taught one but is able to write the other too
+    script: Script | None = None
 
 
 def save_checkpoint(model: SpeechModel, folder: Path) -> None:
@@ -42,6 +45,9 @@ def save_checkpoint(model: SpeechModel, folder: Path) -> None:
         "model": asdict(model.network.config),
         "window_seconds": model.window_seconds,
         "language": model.language,
+        "task": model.task,
+        "ctc_transcribes": model.ctc_transcribes,
+        "alignment_heads": model.alignment_heads,
     }
     vocabulary = json.dumps(model.tokenizer.characters, ensure_ascii=False)
     atomic.write_text(folder / "vocabulary.json", vocabulary + "\n")
@@ -67,7 +73,16 @@ def load_checkpoint(folder: Path) -> SpeechModel:
     tokenizer = CharacterTokenizer(json.loads((folder / "vocabulary.json").read_bytes()))
     if len(tokenizer) != network.decoder.output.out_features:
         raise AsrError(f"{folder}: vocabulary.json does not belong with model.safetensors")
-    return SpeechModel(front_end, network, tokenizer, config["window_seconds"], config["language"])
+    return SpeechModel(
+        front_end,
+        network,
+        tokenizer,
+        config["window_seconds"],
+        config["language"],
+        config.get("task", "transcribe"),
+        config.get("ctc_transcribes", True),
+        tuple((layer, head) for layer, head in config.get("alignment_heads", ())),
+    )
 
 
 def save_tensors(

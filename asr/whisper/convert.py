@@ -14,9 +14,11 @@ from asr.checkpoint import SpeechModel
 from asr.features import FeatureConfig, FrontEnd
 from asr.model.config import ModelConfig
 from asr.model.network import Network
-from asr.whisper.tokenizer import WhisperTokenizer
+from asr.whisper.tokenizer import Tuning, WhisperTokenizer
 
 WINDOW_SECONDS = 30.0
+# What the Hugging Face layout has no place for. Only a model that was fine-tuned here has one.
+TUNING_FILE = "tuning.json"
 
 # Parts of a published weight's name, and ours. They are replaced in this order.
 NAMES = {
@@ -54,12 +56,21 @@ def load_whisper(folder: Path) -> SpeechModel:
     for shard in _weight_files(folder):
         weights |= safetensors.torch.load_file(shard)
     network = Network.from_weights(_model_config(published), mels, _our_weights(weights))
-    tokenizer = WhisperTokenizer(folder, published)
-    language = None if tokenizer.language_tokens else "en"
+    tuned = json.loads(path.read_bytes()) if (path := folder / TUNING_FILE).exists() else {}
+    tuning = Tuning(tuned["task"], tuned["borrowed"]) if tuned else Tuning()
+    tokenizer = WhisperTokenizer(folder, published, tuning)
+    language = tuned.get("language") if tokenizer.language_tokens else "en"
     generation = json.loads((folder / "generation_config.json").read_bytes())
     heads = tuple((layer, head) for layer, head in generation.get("alignment_heads") or ())
     return SpeechModel(
-        front_end, network, tokenizer, WINDOW_SECONDS, language, alignment_heads=heads
+        front_end,
+        network,
+        tokenizer,
+        WINDOW_SECONDS,
+        language,
+        tuning.task,
+        alignment_heads=heads,
+        script=tuned.get("script"),
     )
 
 
@@ -87,7 +98,7 @@ def _model_config(published: Mapping[str, Any]) -> ModelConfig:
 
 
 def _our_weights(published: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    weights = {_our_name(name): tensor for name, tensor in published.items()}
+    weights = {our_name(name): tensor for name, tensor in published.items()}
     for name in list(weights):
         if match := re.fullmatch(r"(.*\.(\w+)\.layer)\.q_proj\.(weight|bias)", name):
             layer, attention, kind = match.groups()
@@ -99,7 +110,7 @@ def _our_weights(published: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return weights
 
 
-def _our_name(name: str) -> str:
+def our_name(name: str) -> str:
     for theirs, ours in NAMES.items():
         name = name.replace(theirs, ours)
     return name

@@ -3,21 +3,41 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import tokenizers
 
 from asr.errors import AsrError
+from asr.text.tokenizer import Task
 
 ENGLISH_ONLY_VOCABULARY = 51_864
 MOST_HINT_TOKENS = 223
+TIMESTAMP_SECONDS = 0.02
 # Standard codes that Whisper spells another way.
 ALIASES = {"jv": "jw", "nb": "no", "fil": "tl", "iw": "he", "cmn": "zh"}
 
 
+@dataclass(frozen=True)
+class Tuning:
+    """What a fine-tuned Whisper was taught."""
+
+    task: Task = "transcribe"
+    # Other runtimes assume the layout of the tokens, so a new language takes over another's.
+    borrowed: Mapping[str, str] = field(default_factory=dict)
+
+
+def whisper_code(name: str) -> str:
+    code = re.split("[-_]", name.lower())[0]
+    return ALIASES.get(code, code)
+
+
 class WhisperTokenizer:
-    def __init__(self, folder: Path, config: Mapping[str, Any]) -> None:
+    def __init__(
+        self, folder: Path, config: Mapping[str, Any], tuning: Tuning | None = None
+    ) -> None:
+        self.folder, self.config, self.tuning = folder, config, tuning or Tuning()
         text = (folder / "tokenizer.json").read_text(encoding="utf-8")
         self._vocabulary = tokenizers.Tokenizer.from_str(text)
         generation = json.loads((folder / "generation_config.json").read_bytes())
@@ -28,13 +48,17 @@ class WhisperTokenizer:
             self.language_tokens = {
                 str(self._vocabulary.id_to_token(token)).strip("<|>"): token for token in languages
             }
+        self.language_tokens = dict(self.language_tokens) | {
+            code: self._special(lender) for code, lender in self.tuning.borrowed.items()
+        }
         # Every token after the end token is a marker or a timestamp.
         markers = range(self.end + 1, config["vocab_size"])
         self.banned: Sequence[int] = sorted({*(generation.get("suppress_tokens") or ()), *markers})
         self.banned_first: Sequence[int] = generation.get("begin_suppress_tokens") or ()
         # Turbo's shortened decoder was retrained on transcription alone.
         whole_decoder = config["decoder_layers"] >= config["encoder_layers"]
-        self._translates = bool(self.language_tokens) and whole_decoder
+        taught = self.tuning.task == "translate"
+        self._translates = taught or (bool(self.language_tokens) and whole_decoder)
 
     def encode(self, text: str) -> list[int]:
         return self._vocabulary.encode(" " + text.strip(), add_special_tokens=False).ids
@@ -52,8 +76,7 @@ class WhisperTokenizer:
         return []
 
     def language_code(self, name: str) -> str:
-        code = re.split("[-_]", name.lower())[0]
-        code = ALIASES.get(code, code)
+        code = whisper_code(name)
         known = sorted(self.language_tokens) or ["en"]
         if code not in known:
             raise AsrError(f"this model has no language {name!r}; it knows {', '.join(known)}")
@@ -71,7 +94,15 @@ class WhisperTokenizer:
             return [*opening, plain_text]
         if language is None:
             return opening
+        if language in self.tuning.borrowed:
+            if task != self.tuning.task:
+                raise AsrError(f"this model was trained to {self.tuning.task} {language} only")
+            # The token stands for the language that is written. "translate" would ask for English.
+            task = "transcribe"
         return [*opening, self.language_tokens[language], self._special(task), plain_text]
+
+    def timestamp(self, seconds: float) -> int:
+        return self._special("notimestamps") + 1 + round(seconds / TIMESTAMP_SECONDS)
 
     def _earlier_text(self, hints: str) -> list[int]:
         """Whisper takes hints for what was said just before the window."""
