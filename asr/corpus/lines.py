@@ -1,7 +1,9 @@
 """The lines of a corpus's text file."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 from asr.errors import AsrError
 
@@ -10,11 +12,22 @@ UTF8 = "utf-8-sig"  # With or without a byte order mark.
 
 def read_lines(path: Path, encoding: str = UTF8) -> Iterator[tuple[int, str]]:
     """The number and the text of each line that is not blank."""
+    with _opened(path, encoding) as lines:
+        for number, line in enumerate(lines, start=1):
+            if not line.isspace():
+                yield number, line.rstrip("\n")
+
+
+def read_text(path: Path, encoding: str = UTF8) -> str:
+    with _opened(path, encoding) as file:
+        return file.read()
+
+
+@contextmanager
+def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
     try:
-        with path.open(encoding=encoding) as lines:
-            for number, line in enumerate(lines, start=1):
-                if not line.isspace():
-                    yield number, line.rstrip("\n")
+        with path.open(encoding=encoding) as file:
+            yield file
     except OSError as error:
         raise AsrError(f"{path}: {error.strerror}") from error
     except UnicodeError as error:

@@ -34,6 +34,12 @@ def is_audio(name: str) -> bool:
     return bool(stem) and extension.lower() in AUDIO_EXTENSIONS
 
 
+def format_rank(name: str) -> int:
+    """Lower for the copy that is to be used."""
+    extension = name.rpartition(".")[2].lower()
+    return AUDIO_EXTENSIONS.index(extension) if is_audio(name) else len(AUDIO_EXTENSIONS)
+
+
 def without_extension(name: str) -> str:
     return name.rpartition(".")[0] if is_audio(name) else name
 
@@ -79,13 +85,10 @@ class Recordings:
 
     @cached_property
     def _by_path(self) -> dict[str, str]:
-        def rank(name: str) -> int:
-            return AUDIO_EXTENSIONS.index(name.rpartition(".")[2].lower())
-
         by_path: dict[str, str] = {}
         for name in filter(is_audio, walk(self.folder)):
             key = comparable(name)
-            by_path[key] = min(by_path.get(key, name), name, key=rank)
+            by_path[key] = min(by_path.get(key, name), name, key=format_rank)
         return by_path
 
     @cached_property

@@ -1,0 +1,167 @@
+import pytest
+
+from asr.corpus.annotations import Media, find_media, read_annotations
+from asr.corpus.readers.recordings import Recordings
+from asr.errors import AsrError
+
+
+def timed(name, first, last, text=""):
+    return (
+        f'<ANNOTATION><ALIGNABLE_ANNOTATION ANNOTATION_ID="{name}" TIME_SLOT_REF1="{first}" '
+        f'TIME_SLOT_REF2="{last}"><ANNOTATION_VALUE>{text}</ANNOTATION_VALUE>'
+        "</ALIGNABLE_ANNOTATION></ANNOTATION>"
+    )
+
+
+def referring(name, parent, text, previous=None):
+    order = f' PREVIOUS_ANNOTATION="{previous}"' if previous else ""
+    return (
+        f'<ANNOTATION><REF_ANNOTATION ANNOTATION_ID="{name}" ANNOTATION_REF="{parent}"{order}>'
+        f"<ANNOTATION_VALUE>{text}</ANNOTATION_VALUE></REF_ANNOTATION></ANNOTATION>"
+    )
+
+
+def link(url, origin=0):
+    return f'<MEDIA_DESCRIPTOR MEDIA_URL="{url}" TIME_ORIGIN="{origin}"/>'
+
+
+SLOTS = {"t1": 500, "t2": 1750, "t3": 2000, "t4": 3500, "t5": 1500, "t6": 2600, "t7": 2800}
+TIERS = f"""
+<TIER TIER_ID="ft@A" PARENT_REF="tx@A">{referring("f2", "x2", "the rain")}
+{referring("f1", "x1", "good day")}</TIER>
+<TIER TIER_ID="ref@A">{timed("r1", "t1", "t2")}{timed("r2", "t3", "t4")}</TIER>
+<TIER TIER_ID="tx@A" PARENT_REF="ref@A" PARTICIPANT="Ann">{referring("x1", "r1", "mbóte ya")}
+{referring("x2", "r2", "mbúla &amp; yé")}</TIER>
+<TIER TIER_ID="words" PARENT_REF="tx@A">{referring("w2", "x1", "ya", "w1")}
+{referring("w1", "x1", "mbóte")}</TIER>
+<TIER TIER_ID="parts" PARENT_REF="ref@A">{timed("p1", "t3", "open", "mbú")}
+{timed("p2", "open", "t7", "la")}{timed("p3", "t7", "t4", "yé")}</TIER>
+<TIER TIER_ID="tx@B">{timed("b1", "t5", "t6", "ee")}</TIER>
+<TIER TIER_ID="ft@B" PARENT_REF="tx@B">{referring("g1", "b1", "yes")}</TIER>
+"""
+LONG = """File type = "ooTextFile"
+Object class = "TextGrid"
+
+xmin = -0.5
+xmax = 4
+tiers? <exists>
+size = 2
+item []:
+    item [1]:
+        class = "TextTier"
+        name = "tones"
+        xmin = -0.5
+        xmax = 4
+        points: size = 1
+        points [1]:
+            number = 1
+            mark = "H"
+    item [2]:
+        class = "IntervalTier"
+        name = "Ann"
+        xmin = -0.5
+        xmax = 4
+        intervals: size = 2
+        intervals [1]:
+            xmin = -0.5
+            xmax = 5e-05
+            text = ""
+        intervals [2]:
+            xmin = 5e-05
+            xmax = 4
+            text = "tsia̍h ""item [3]""!
+xmin = 7"
+"""
+SHORT = '''File type = "ooTextFile"
+Object class = "TextGrid"
+
+-0.5 4 <exists> 2
+"TextTier" "tones" -0.5 4 1 1 "H"
+"IntervalTier" "Ann" -0.5 4 2 ! 2 intervals
+-0.5 5e-05 ""
+5e-05 4 "tsia̍h ""item [3]""!
+xmin = 7"'''
+
+
+def write_elan(path, links="", tiers=TIERS):
+    slots = "".join(f'<TIME_SLOT TIME_SLOT_ID="{k}" TIME_VALUE="{v}"/>' for k, v in SLOTS.items())
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(
+        f'<?xml version="1.0" encoding="UTF-8"?>\n<ANNOTATION_DOCUMENT><HEADER>{links}</HEADER>\n'
+        f'<TIME_ORDER>{slots}<TIME_SLOT TIME_SLOT_ID="open"/></TIME_ORDER>{tiers}'
+        "</ANNOTATION_DOCUMENT>",
+        "utf-8",
+    )
+    return read_annotations(path)
+
+
+def contents(document, name):
+    (tier,) = document.choose([name])
+    return [(part.start, part.end, part.text) for part in tier.annotations]
+
+
+def test_dependent_tiers_take_the_times_of_their_ancestors(tmp_path):
+    document = write_elan(tmp_path / "a.eaf")
+    assert contents(document, "ft@A") == [(0.5, 1.75, "good day"), (2.0, 3.5, "the rain")]
+    assert document.root(document.choose(["ft@A"])[0]) == "ref@A"
+
+
+def test_subdivisions_with_no_times_of_their_own_are_joined_in_order(tmp_path):
+    document = write_elan(tmp_path / "a.eaf")
+    assert contents(document, "words") == [(0.5, 1.75, "mbóte ya")]
+    assert contents(document, "parts") == [(2.0, 2.8, "mbú la"), (2.8, 3.5, "yé")]
+
+
+def test_tiers_are_chosen_by_pattern_and_a_wrong_name_gets_the_list(tmp_path):
+    document = write_elan(tmp_path / "a.eaf")
+    assert [tier.speaker for tier in document.choose(["TX@*"])] == ["Ann", "B"]
+    for patterns in ([], ["text"]):
+        with pytest.raises(AsrError, match="its tiers are 'ft@A', 'ref@A'"):
+            document.choose(patterns)
+
+
+@pytest.mark.parametrize("source", [LONG, SHORT], ids=["long", "short"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-be", "utf-16-le"])
+def test_every_text_form_of_a_textgrid_reads_alike(tmp_path, source, encoding):
+    path = tmp_path / "a.TextGrid"
+    path.write_text("\ufeff" + source, encoding, newline="\r\n")
+    assert contents(read_annotations(path), "Ann") == [
+        (-0.5, 5e-05, ""),
+        (5e-05, 4, 'tsia̍h "item [3]"! xmin = 7'),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.TextGrid", LONG[:500], "ends too soon"),
+        ("a.TextGrid", LONG.replace("intervals: size = 2", "intervals: size = 1"), "holds more"),
+        ("a.TextGrid", "ooBinaryFile\x08TextGrid", "binary"),
+        ("a.eaf", "<ANNOTATION_DOCUMENT><TIER", "line 1"),
+        ("a.eaf", "<html/>", "html"),
+    ],
+)
+def test_a_damaged_file_is_refused_with_its_cause(tmp_path, name, content, cause):
+    (tmp_path / name).write_text(content, "utf-8")
+    with pytest.raises(AsrError, match=f"{name}.*{cause}"):
+        read_annotations(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("present", "origin"),
+    [("day 1.wav", 0.25), ("Day 1.MP4", 7), ("media/day 1.wav", 0.25), ("a.wav", 0.25)],
+)
+def test_a_stale_link_finds_the_recording_nearby_with_its_own_origin(tmp_path, present, origin):
+    links = link("file:///C:/Ann/day%201.mp4", 7000) + link("file:///C:/Ann/day%201.wav", 250)
+    document = write_elan(tmp_path / "a.eaf", links)
+    (tmp_path / present).parent.mkdir(exist_ok=True)
+    (tmp_path / present).touch()
+    assert find_media(document) == Media(tmp_path / present, origin)
+
+
+def test_the_recording_of_another_session_is_not_taken(tmp_path):
+    document = write_elan(tmp_path / "monday/a.eaf")
+    write_elan(tmp_path / "tuesday/a.eaf")
+    (tmp_path / "tuesday/a.wav").touch()
+    with pytest.raises(AsrError, match="found no recording called a"):
+        find_media(document, Recordings(tmp_path))
