@@ -90,7 +90,7 @@ class Window:
         spoken = np.flatnonzero(self.speech >= PAUSE_PROBABILITY)
         if not len(spoken):
             return np.array([[0, len(self)]])
-        breaks = np.flatnonzero(np.diff(self.frames[spoken]) > frames_in(pause_seconds))
+        breaks = np.flatnonzero(np.diff(self.frames[spoken]) * FRAME_SECONDS > pause_seconds)
         return np.stack([spoken[np.r_[0, breaks + 1]], spoken[np.r_[breaks, -1]] + 1], axis=1)
 
     def split_at_pauses(self, pause_seconds: float) -> list["Window"]:
