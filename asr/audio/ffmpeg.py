@@ -1,8 +1,11 @@
 """Every other format, and the sound of videos, through FFmpeg's libraries."""
 
+import io
 import math
+import os
 from collections.abc import Iterable, Iterator
-from itertools import chain, groupby
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import accumulate, chain, groupby
 from pathlib import Path
 
 import av
@@ -22,23 +25,49 @@ MIN_GAP_SECONDS, MAX_GAP_SECONDS = 0.1, 600
 FORMATS_THAT_STATE_LENGTH = {"mov", "matroska", "flac", "aiff", "mp3"}
 # MP3 files that were joined end to end have tags among their frames.
 TAGS = (b"ID3", b"TAG", b"APETAGEX", b"LYRICS")
+# Playlists and scripts hold no sound, only the names of other files. A live one also never ends.
+PLAYLIST_FORMATS = {"concat", "dash", "hls", "imf", "sdp"}
+# FFmpeg is handed one open file, and no protocol by which to open another or reach the network.
+CONFINEMENT = {
+    "protocol_whitelist": "none",
+    "format_whitelist": ",".join(av.formats_available - PLAYLIST_FORMATS),
+}
+READ_ERRORS = (av.FFmpegError, OSError)
 
 
-def open_file(path: Path) -> InputContainer:
-    # Only files may be opened: a playlist in disguise must not reach the network.
-    try:
-        container = av.open(
-            f"file:{path}", options={"protocol_whitelist": "file"}, metadata_errors="ignore"
-        )
-    except av.FFmpegError as error:
-        raise AudioError(f"{path}: not an audio or video file that can be read") from error
-    if not container.streams.audio:
-        container.close()
-        raise AudioError(f"{path}: has no audio track")
-    if container.streams.audio[0].codec_context is None:
-        container.close()
-        raise AudioError(f"{path}: its audio codec is not supported; convert it to WAV")
-    return container
+class _File(io.FileIO):
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        """A damaged index can point anywhere, and FFmpeg knows what to do about a result of -1."""
+        try:
+            return super().seek(offset, whence)
+        except OSError:
+            return -1
+
+
+@contextmanager
+def open_file(path: Path) -> Iterator[InputContainer]:
+    with ExitStack() as opened:
+        try:
+            file = opened.enter_context(_File(os.fspath(path)))
+            container = av.open(file, "r", options=CONFINEMENT, metadata_errors="ignore")
+        except READ_ERRORS as error:
+            raise AudioError(f"{path}: not an audio or video file that can be read") from error
+        opened.enter_context(container)
+        if not container.streams.audio:
+            raise AudioError(f"{path}: has no audio track")
+        if container.streams.audio[0].codec_context is None:
+            raise AudioError(f"{path}: its audio codec is not supported; convert it to WAV")
+        yield container
+
+
+def packets_outlast(path: Path, seconds: float) -> bool:
+    """Whether the audio's packets claim more than this time, which is quick to add up."""
+    with open_file(path) as container, suppress(*READ_ERRORS):
+        stream = container.streams.audio[0]
+        ticks = accumulate(packet.duration or 0 for packet in container.demux(stream))
+        tick_seconds = float(stream.time_base or 0)
+        return any(count * tick_seconds > seconds for count in ticks)
+    return False
 
 
 def blocks(clip: Clip) -> Iterator[Block]:
@@ -111,7 +140,7 @@ class _Track:
                 if packet.stream is self.stream:
                     last_packet = packet if packet.size else last_packet
                     yield packet
-        except av.FFmpegError:
+        except READ_ERRORS:
             self._note_damage()
         if self._is_cut_off(furthest_seconds, last_packet):
             self._note_damage()

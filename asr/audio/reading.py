@@ -59,8 +59,8 @@ def header_duration(path: Path) -> float | None:
             if (seconds := framing.find_break(path)) is not None:
                 raise DamagedAudioError(path, seconds)
             return float(file.frames / file.samplerate)
-    ffmpeg.open_file(path).close()
-    return None
+    with ffmpeg.open_file(path):
+        return None
 
 
 def _checked_array(samples: NDArray[np.floating]) -> Samples:
