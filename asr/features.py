@@ -18,6 +18,8 @@ FRAMES_PER_SECOND = 100
 # What lies more than 80 dB below a clip's peak is silence, however silent.
 DYNAMIC_RANGE = 8.0
 POWER_FLOOR = 1e-10
+# A CPU takes this many samples at a time, so that their spectra stay in its cache.
+CPU_SAMPLES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,9 @@ class FrontEnd(nn.Module):
             # Each clip is mirrored at its own ends, so its batch mates cannot show in its frames.
             row[: len(clip) + WINDOW_LENGTH] = np.pad(clip, WINDOW_LENGTH // 2, mode="reflect")
         samples = torch.from_numpy(batch).to(self.window.device)
-        frames = samples.unfold(1, WINDOW_LENGTH, HOP_LENGTH)[:, :-1]
-        spectrum = torch.fft.rfft(frames * self.window)
-        power = spectrum.real.square() + spectrum.imag.square()
-        return (power @ self.filters.T).clamp_(min=POWER_FLOOR).log10_(), lengths
+        rows = max(1, CPU_SAMPLES // samples.shape[1]) if samples.is_cpu else len(samples)
+        power = torch.cat([self._mel_power(part) for part in samples.split(rows)])
+        return power.clamp_(min=POWER_FLOOR).log10_(), lengths
 
     def normalize(self, log_mel: Tensor, lengths: Tensor) -> Tensor:
         """What the network reads. Frames past a clip's length come out as zeros."""
@@ -68,6 +69,11 @@ class FrontEnd(nn.Module):
         self.mean.copy_(frames.mean(0))
         # The floor keeps a band that the corpus leaves empty from being blown up into noise.
         self.deviation.copy_(frames.std(0).clamp(min=0.5))
+
+    def _mel_power(self, samples: Tensor) -> Tensor:
+        frames = samples.unfold(1, WINDOW_LENGTH, HOP_LENGTH)[:, :-1]
+        spectrum = torch.fft.rfft(frames * self.window)
+        return (spectrum.real.square() + spectrum.imag.square()) @ self.filters.T
 
     def _centered(self, log_mel: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         counts = lengths.to(log_mel.device, non_blocking=True)[:, None, None]

@@ -1,31 +1,9 @@
-"""Multi-head attention. Queries, keys and values are (batch, heads, length, head width)."""
+"""Multi-head attention."""
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-
-def attend(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    bias: Tensor | None,
-    watched: list[Tensor] | None = None,
-) -> Tensor:
-    """The values, weighted by each query and with heads joined: (batch, queries, width).
-
-    The weights are added to `watched`.
-    """
-    if watched is not None or (query.is_cpu and query.dtype == torch.bfloat16):
-        # Here plain products are two to four times as fast as the fused kernel.
-        scores = (query * query.shape[3] ** -0.5) @ key.mT
-        weights = (scores if bias is None else scores.add_(bias)).softmax(3)
-        if watched is not None:
-            watched.append(weights)
-        mixed = weights @ value
-    else:
-        mixed = F.scaled_dot_product_attention(query, key, value, bias)
-    return mixed.transpose(1, 2).flatten(2)
+from asr.model.kernels import attend
+from asr.model.state import DecoderState, Memory
 
 
 def split_heads(projected: Tensor, parts: int, heads: int) -> Tensor:
@@ -40,14 +18,18 @@ class SelfAttention(nn.Module):
         self.query_key_value = nn.Linear(width, 3 * width)
         self.output = nn.Linear(width, width)
 
-    def forward(self, sequence: Tensor, bias: Tensor | None, cache: Tensor | None = None) -> Tensor:
-        """`cache` holds earlier keys and values, and ends with room for this sequence's."""
+    def forward(
+        self,
+        sequence: Tensor,
+        bias: Tensor | None,
+        state: DecoderState | None = None,
+        layer: int = 0,
+    ) -> Tensor:
         projected = split_heads(self.query_key_value(sequence), 3, self.heads)
         query, key, value = projected
-        if cache is not None:
-            cache[:, :, :, -sequence.shape[1] :] = projected[1:]
-            key, value = cache
-        return self.output(attend(query, key, value, bias))
+        if state is not None and state.cache is not None:
+            key, value = state.remember(layer, projected[1:])
+        return self.output(attend(query.to(key.dtype), key, value, bias).to(query.dtype))
 
 
 class CrossAttention(nn.Module):
@@ -58,15 +40,14 @@ class CrossAttention(nn.Module):
         self.key_value = nn.Linear(width, 2 * width)
         self.output = nn.Linear(width, width)
 
-    def remember(self, encoded: Tensor) -> Tensor:
+    def remember(self, encoded: Tensor) -> Memory:
         """The keys and values of the encoder's output, which every step reads."""
-        return split_heads(self.key_value(encoded), 2, self.heads)
+        return Memory(*split_heads(self.key_value(encoded), 2, self.heads))
 
-    def forward(
-        self, sequence: Tensor, memory: Tensor, bias: Tensor | None, watched: list[Tensor] | None
-    ) -> Tensor:
-        key, value = memory
+    def forward(self, sequence: Tensor, state: DecoderState, layer: int) -> Tensor:
+        key, value = state.memory[layer]
+        queries = self.query(sequence)
+        state.note_queries(layer, queries)
         # The beams of an utterance become extra queries on its one memory.
-        by_utterance = self.query(sequence).view(len(key), -1, sequence.shape[2])
-        query = split_heads(by_utterance, 1, self.heads).squeeze(0)
-        return self.output(attend(query, key, value, bias, watched)).view_as(sequence)
+        query = split_heads(queries.view(len(key), -1, sequence.shape[2]), 1, self.heads)[0]
+        return self.output(attend(query, key, value, state.memory_bias)).view_as(sequence)

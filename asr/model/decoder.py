@@ -22,9 +22,8 @@ class DecoderBlock(nn.Module):
     def forward(
         self, text: Tensor, future: Tensor | None, state: DecoderState, layer: int
     ) -> Tensor:
-        cache = None if state.cache is None else state.cache[layer, :, :, :, : state.length]
-        text = self.attention(text, future, cache)
-        text = self.cross_attention(text, state.memory[layer], state.memory_bias, state.watched)
+        text = self.attention(text, future, state, layer)
+        text = self.cross_attention(text, state, layer)
         return self.feed_forward(text)
 
 
@@ -42,18 +41,13 @@ class Decoder(nn.Module):
 
     def start(self, encoded: Tensor, lengths: Tensor) -> DecoderState:
         """The state before any token, for the encoder's output (utterances, frames, width)."""
-        attentions = [part for part in self.modules() if isinstance(part, CrossAttention)]
-        memory = [attention.remember(encoded) for attention in attentions]
+        memory = [block.cross_attention.layer.remember(encoded) for block in self.blocks]  # type: ignore[operator, union-attr]
         return DecoderState(memory, Padding(lengths, encoded).bias, list(range(len(encoded))))
 
     def forward(self, tokens: Tensor, state: DecoderState) -> Tensor:
         """Read (rows, new tokens), and give the vector after each: (rows, new tokens, width)."""
-        start, count = state.length, tokens.shape[1]
-        state.length += count
-        text = self.dropout(self.positions(self.embedding(tokens), start))
-        future = None
-        if count > 1:
-            future = text.new_full((count, state.length), -torch.inf).triu_(start + 1)
+        future = state.advance(tokens.shape[1])
+        text = self.dropout(self.positions(self.embedding(tokens), state.length, state.places))
         for layer, block in enumerate(self.blocks):
             text = block(text, future, state, layer)
         return self.norm(text)

@@ -1,58 +1,108 @@
 """What the decoder remembers between steps. The caller owns it."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+
+class Memory(NamedTuple):
+    """What one layer's cross-attention reads: (utterances, heads, frames, head width)."""
+
+    key: Tensor
+    value: Tensor
+
+    def room_for(self, utterances: int, frames: int) -> "Memory":
+        """An empty memory of this kind, laid out to be read a step at a time."""
+        _, heads, _, width = self.key.shape
+        value = self.value.new_empty(utterances, heads, frames, width)
+        if not value.is_cpu:
+            return Memory(torch.empty_like(value), value)
+        return Memory(value.new_empty(utterances, heads, width, frames).mT, value)
+
+    def fill(self, utterances: slice, part: "Memory") -> None:
+        for whole, own in zip(self, part, strict=True):
+            whole[utterances, :, : own.shape[2]] = own
+            whole[utterances, :, own.shape[2] :] = 0
 
 
 @dataclass
 class DecoderState:
     """An utterance has one row for each of its beams, next to each other."""
 
-    memory: list[Tensor]  # For each layer, (2, utterances, heads, frames, head width)
+    memory: list[Memory]  # For each layer
     memory_bias: Tensor | None  # (utterances, 1, 1, frames)
     order: list[int]  # The utterance at each place of the memory, which a search shuffles
     cache: Tensor | None = None  # (layers, 2, rows, heads, capacity, head width)
+    # What each token asked of the memory, which shows its time: (layers, rows, capacity, width)
+    queries: Tensor | None = None
     length: int = 0  # Tokens read so far
-    # If a list, it gains each layer's cross-attention: (utterances, heads, queries, frames).
-    watched: list[Tensor] | None = None
+    places: slice | Tensor | None = None  # Those of the tokens that are being read
 
-    def restarted(self, memory_bias: Tensor | None) -> "DecoderState":
+    def restarted(self) -> "DecoderState":
         """A state before any token, on the same memory."""
-        return DecoderState(self.memory, memory_bias, self.order)
-
-    def of_utterance(self, utterance: int, frames: int) -> "DecoderState":
-        """A state before any token, on the first frames of one utterance."""
-        place = self.order.index(utterance)
-        memory = [layer[:, place : place + 1, :, :frames] for layer in self.memory]
-        return DecoderState(memory, None, [0])
+        return DecoderState(self.memory, self.memory_bias, self.order)
 
     def reserve(self, rows: int, capacity: int) -> None:
         """Make room to read `capacity` tokens a step at a time, starting from none."""
-        _, _, heads, _, head_width = self.memory[0].shape
-        self.cache = self.memory[0].new_empty(
-            len(self.memory), 2, rows, heads, capacity, head_width
-        )
+        key = self.memory[0].key
+        shape = len(self.memory), 2, rows, key.shape[1], capacity, key.shape[3]
+        # A CPU would compile a bfloat16 kernel for every length that the text passes through.
+        self.cache = key.new_empty(shape, dtype=torch.float32 if key.is_cpu else None)
         self.length = 0
+
+    def keep_queries(self, rows: int, capacity: int) -> None:
+        key = self.memory[0].key
+        self.queries = key.new_empty(len(self.memory), rows, capacity, key.shape[1] * key.shape[3])
+
+    def advance(self, count: int) -> Tensor | None:
+        """Start on `count` more tokens. Gives the bias that hides from each the ones after it."""
+        start, self.length = self.length, self.length + count
+        self.places = slice(start, self.length)
+        if count == 1:
+            return None
+        like = self.memory[0].key if self.cache is None else self.cache
+        return like.new_full((count, self.length), -torch.inf).triu_(start + 1)
+
+    def remember(self, layer: int, keys_and_values: Tensor) -> Tensor:
+        """Those of the new tokens go in, and those of all tokens come out."""
+        assert self.cache is not None
+        filled = self.cache[layer, :, :, :, : self.length]
+        filled[:, :, :, self.places] = keys_and_values
+        return filled
+
+    def note_queries(self, layer: int, queries: Tensor) -> None:
+        if self.queries is not None:
+            self.queries[layer, :, self.places] = queries
 
     def select(self, rows: Tensor) -> None:
         """Row `i` carries on from row `rows[i]`. Only rows that change place are copied."""
         assert self.cache is not None
         targets = (rows != torch.arange(len(rows), device=rows.device)).nonzero()[:, 0]
-        filled = self.cache[:, :, :, :, : self.length]
-        filled[:, :, targets] = filled[:, :, rows[targets]]
+        sources = rows[targets]
+        self.cache[:, :, targets, :, : self.length] = self.cache[:, :, sources, :, : self.length]
         self.cache = self.cache[:, :, : len(rows)]
+        if self.queries is not None:
+            self.queries[:, targets, : self.length] = self.queries[:, sources, : self.length]
+            self.queries = self.queries[:, : len(rows)]
 
     def select_utterances(self, places: list[int]) -> None:
         """Go on with these utterances. Each stays put, or swaps with one that is left out."""
-        for target, source in enumerate(places):
-            if target != source:
-                self.order[target], self.order[source] = self.order[source], self.order[target]
-                for layer in self.memory:
-                    left_out = layer[:, target].clone()
-                    layer[:, target] = layer[:, source]
-                    layer[:, source] = left_out
-        self.memory = [layer[:, : len(places)] for layer in self.memory]
+        swaps = {target: source for target, source in enumerate(places) if target != source}
+        swaps |= {source: target for target, source in swaps.items()}
+        if swaps:
+            self.order[:] = [
+                self.order[swaps.get(place, place)] for place in range(len(self.order))
+            ]
+            device = self.memory[0].key.device
+            targets, sources = torch.tensor([*swaps.items()], device=device).T.contiguous()
+            tensors = [tensor for layer in self.memory for tensor in layer]
+            for tensor in tensors if self.memory_bias is None else [*tensors, self.memory_bias]:
+                stored = tensor if tensor.is_contiguous() else tensor.mT
+                stored.index_copy_(0, targets, stored.index_select(0, sources))
+        self.memory = [
+            Memory(key[: len(places)], value[: len(places)]) for key, value in self.memory
+        ]
         if self.memory_bias is not None:
-            self.memory_bias = self.memory_bias[places]
+            self.memory_bias = self.memory_bias[: len(places)]

@@ -47,10 +47,3 @@ def align_ctc(log_probs: Tensor, tokens: Tensor, counts: Tensor, lengths: Tensor
     room = least_frames.cumsum(1).gather(1, 2 * counts[:, None]) <= lengths[:, None]
     edges = best_path(scores, least_frames * room, 2 * counts + 1, lengths)
     return edges[:, 1:-1].unflatten(1, (-1, 2))
-
-
-def attention_scores(weights: Tensor) -> Tensor:
-    """From (heads, tokens, frames) to how far each token stands out at each frame."""
-    centered = weights - weights.mean(1, keepdim=True)
-    spread = centered.square().mean(1, keepdim=True).add_(1e-20).rsqrt_()
-    return centered.mul_(spread).mean(0)

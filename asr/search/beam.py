@@ -1,6 +1,6 @@
 """The one search. Greedy search is a beam of one, and sampling is a beam of one chosen by lot."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -10,6 +10,7 @@ from asr.model.decoder import Decoder
 from asr.model.state import DecoderState
 from asr.search.ctc import CtcPrefixScorer
 from asr.search.filters import LogitFilter
+from asr.search.graphs import GraphedSteps
 from asr.search.loops import looping_tail
 from asr.search.options import SearchOptions
 
@@ -21,6 +22,8 @@ class Hypothesis:
     tokens: list[int]  # Without the prompt and the end token
     score: float  # The log probability, or the weighted sum of two with CTC
     ended: bool  # False if it was stopped at its length limit
+    probabilities: list[float]  # The decoder's, for each token
+    queries: Tensor | None  # (layers, tokens + 1, width), as each token and the end were chosen
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Request:
     filters: Sequence[LogitFilter] = ()
     ctc_logits: tuple[Tensor, Tensor] | None = None  # (utterances, frames, vocabulary), lengths
     stops_loops: bool = False  # Whether a loop is cut short, as if it had reached its limit
+    keeps_queries: bool = False
 
 
 @torch.inference_mode()
@@ -42,10 +46,16 @@ def search(
     """The best hypothesis for each utterance. Finished utterances leave the batch."""
     beams = Beams(request, options)
     unread = request.prompts.repeat_interleave(beams.size, dim=0)
-    state.reserve(len(unread), unread.shape[1] + int(request.limits.max()))
+    prompt_length = unread.shape[1]
+    state.reserve(len(unread), capacity := prompt_length + int(request.limits.max()))
+    if request.keeps_queries:
+        state.keep_queries(len(unread), capacity)
+    next_logits: Callable[[Tensor, DecoderState], Tensor] = decoder.next_logits
     results: dict[int, Hypothesis] = {}
     while True:
-        logits = decoder.next_logits(unread, state)
+        logits = next_logits(unread, state)
+        if logits.is_cuda and state.length == prompt_length < capacity - 1:
+            next_logits = GraphedSteps(decoder, state)
         for rule in request.filters:
             rule(logits, beams.tokens.flatten(0, 1))
         rows = beams.extend(logits.log_softmax(1))
@@ -54,7 +64,11 @@ def search(
             tails = map(looping_tail, beams.tokens[:, 0].tolist())
             done = [is_done or tail > 0 for is_done, tail in zip(done, tails, strict=True)]
         if any(done):
-            results |= beams.best([place for place, is_done in enumerate(done) if is_done])
+            places = [place for place, is_done in enumerate(done) if is_done]
+            queries = None
+            if state.queries is not None:
+                queries = state.queries[:, rows[places, 0], prompt_length - 1 : state.length]
+            results |= beams.best(places, queries)
             if all(done):
                 return [results[utterance] for utterance in range(len(results))]
             places = _closing_gaps(done)
@@ -83,6 +97,7 @@ class Beams:
         self.utterances = torch.arange(shape[0], device=device)
         self.limits = request.limits.to(device)
         self.tokens = torch.zeros(*shape, 0, dtype=torch.long, device=device)
+        self.log_probs = torch.zeros(*shape, 0, device=device)  # Of each token
         self.lengths = torch.zeros(shape, dtype=torch.long, device=device)
         self.ended = torch.zeros(shape, dtype=torch.bool, device=device)
         self.decoder_scores = torch.zeros(shape, device=device)
@@ -106,7 +121,10 @@ class Beams:
 
         utterances = torch.arange(len(parents), device=parents.device)[:, None]
         self.scores = scores[utterances, parents, tokens]
+        before = self.decoder_scores[utterances, parents]
         self.decoder_scores = decoder_scores[utterances, parents, tokens]
+        gained = (self.decoder_scores - before)[..., None]
+        self.log_probs = torch.cat([self.log_probs[utterances, parents], gained], dim=2)
         self.lengths = lengths[utterances, parents]
         self.tokens = torch.cat([self.tokens[utterances, parents], tokens[..., None]], dim=2)
         self.ended = tokens == self.end
@@ -123,7 +141,8 @@ class Beams:
             tokens = (cumulative < draw * cumulative[..., -1:]).sum(2)
             return torch.zeros_like(tokens), tokens
         if self.size == 1:
-            tokens = scores.max(2).indices
+            # numpy finds a maximum's place ten times as fast as torch does on a CPU.
+            tokens = torch.as_tensor((scores.numpy() if scores.is_cpu else scores).argmax(2))
             return torch.zeros_like(tokens), tokens
         scores.masked_fill_(self.ended[..., None], -torch.inf)
         scores[..., self.end] = torch.where(self.ended, self.scores, scores[..., self.end])
@@ -134,13 +153,19 @@ class Beams:
     def done(self) -> Tensor:
         return self.ended[:, 0] | (self.tokens.shape[2] >= self.limits)
 
-    def best(self, places: list[int]) -> dict[int, Hypothesis]:
+    def best(self, places: list[int], queries: Tensor | None) -> dict[int, Hypothesis]:
         """The best hypotheses at these places in the batch, by utterance."""
-        columns = self.tokens, self.lengths, self.scores, self.ended
+        columns = self.tokens, self.lengths, self.scores, self.ended, self.log_probs.exp()
         rows = zip(*(column[places, 0].tolist() for column in columns), strict=True)
         hypotheses = [
-            Hypothesis(tokens[: length - ended], score, ended)
-            for tokens, length, score, ended in rows
+            Hypothesis(
+                tokens[: length - ended],
+                score,
+                ended,
+                probabilities[: length - ended],
+                None if queries is None else queries[:, row, :length],
+            )
+            for row, (tokens, length, score, ended, probabilities) in enumerate(rows)
         ]
         return dict(zip(self.utterances[places].tolist(), hypotheses, strict=True))
 

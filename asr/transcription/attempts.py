@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from asr.search.beam import Hypothesis
-from asr.transcription.decoding import Timing
 from asr.transcription.languages import Scores
 from asr.transcription.options import Options
+from asr.transcription.timing import Timing
 from asr.transcription.windows import Window
 
 
@@ -26,7 +26,7 @@ class Reading:
     # If the language was detected: the scores of the window, and then of each of its passages
     language_scores: list[Scores]
     hypothesis: Hypothesis
-    pieces: list[str]  # The text of each token, up to where any loop starts
+    pieces: list[str]  # The text of each token
     timing: Timing
     transcript: str | None
 

@@ -11,6 +11,7 @@ import torch
 from asr.audio import SAMPLE_RATE, Samples
 from asr.checkpoint import SpeechModel
 from asr.features import HOP_LENGTH
+from asr.search.beam import Hypothesis
 from asr.search.loops import looping_tail
 from asr.transcription.attempts import Attempt, Reading
 from asr.transcription.decoding import EncodedBatch, token_limits
@@ -89,16 +90,24 @@ def _read_batch(model: SpeechModel, attempts: list[Attempt], options: Options) -
     if not all(attempt.final for attempt in attempts):
         most_tokens = ((torch.tensor(seconds) + 1) * TOKENS_PER_SECOND).long()
     hypotheses = batch.write(languages, most_tokens)
-    texts = [
-        best.tokens if best.ended else best.tokens[: len(best.tokens) - looping_tail(best.tokens)]
-        for best in hypotheses
-    ]
-    pieces = map(model.tokenizer.pieces, texts)
-    timings = batch.time(texts, languages, seconds)
+    if most_tokens is not None:
+        hypotheses = [best if best.ended else _without_loop(best) for best in hypotheses]
+    pieces = [model.tokenizer.pieces(best.tokens) for best in hypotheses]
+    timings = batch.time_written(hypotheses, seconds)
     has_both = options.task == "translate" and batch.ctc_logits is not None
     transcripts = batch.transcripts() if has_both else [None] * len(attempts)
     columns = attempts, languages, scores, hypotheses, pieces, timings, transcripts
     return [Reading(*row) for row in zip(*columns, strict=True)]
+
+
+def _without_loop(hypothesis: Hypothesis) -> Hypothesis:
+    count = len(hypothesis.tokens) - looping_tail(hypothesis.tokens)
+    return replace(
+        hypothesis,
+        tokens=hypothesis.tokens[:count],
+        probabilities=hypothesis.probabilities[:count],
+        queries=None if hypothesis.queries is None else hypothesis.queries[:, : count + 1],
+    )
 
 
 def _language_scores(batch: EncodedBatch, attempts: list[Attempt]) -> list[list[Scores]]:

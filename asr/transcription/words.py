@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from asr.text.words import has_letters, split_words
-from asr.transcription.decoding import Timing
+from asr.transcription.timing import Timing
 from asr.transcription.transcript import Segment, Span, Word
 from asr.transcription.windows import PAUSE_PROBABILITY, Window
 from asr.voice import FRAME_SECONDS

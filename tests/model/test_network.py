@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from asr.model.attention import attend
 from asr.model.dropout import Dropout
+from asr.model.kernels import attend
 
 VARIANTS = [
     {},
