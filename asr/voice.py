@@ -54,8 +54,8 @@ class VoiceDetector(nn.Module):
         for weight, bias, stride in self.convolutions:
             channels = steps.shape[2]
             padded = F.pad(steps, (0, 0, 1, 1)).flatten(1)
-            steps = F.linear(padded.unfold(1, 3 * channels, stride * channels), weight, bias)
-            steps = steps.relu_()
+            triples = padded.unfold(1, 3 * channels, stride * channels).contiguous()
+            steps = F.linear(triples, weight, bias).relu_()
         remembered, state = self.memory(steps, state)
         return F.linear(remembered.relu(), *self.output).sigmoid().flatten(), state
 

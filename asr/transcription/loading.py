@@ -34,9 +34,10 @@ def load(
         torch.backends.cudnn.allow_tf32 = False  # Otherwise convolutions keep only 10 bits.
     loaded.front_end.to(device)
     dtype = torch.float32 if exact else hardware.inference_dtype(device)
-    loaded.network.requires_grad_(False).to(device, dtype)
+    loaded.network.requires_grad_(False)
     if dtype == torch.bfloat16:
         pack_linears(loaded.network)
+    loaded.network.to(device, dtype)
     return Recognizer(loaded, exact=exact)
 
 

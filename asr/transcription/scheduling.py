@@ -27,7 +27,7 @@ SHORT_WINDOW_SECONDS = 12
 TOKENS_PER_SECOND = 50
 
 # Bounds on a batch: the bytes of cross-attention memory, and the rows that the decoder steps.
-BATCH_BYTES = {"cpu": 400e6, "cuda": 2e9}
+BATCH_BYTES = {"cpu": 600e6, "cuda": 2e9}
 BATCH_ROWS = {"cpu": 640, "cuda": 2560}
 # A CPU reads the padding of a batch's memory at every step, and the weights once for all its rows.
 CPU_LEAST_FILL = 0.7
@@ -132,7 +132,8 @@ def _prepared(attempt: Attempt, length: int) -> Samples:
 def _batch_size(model: SpeechModel, sample_count: int, options: Options) -> int:
     config, weight = model.network.config, model.network.decoder.norm.weight
     frames = sample_count // HOP_LENGTH // model.network.encoder.subsampling.factor
-    cached_tokens = options.beam_size * int(token_limits(model, torch.tensor(frames), 0))
+    # The cache has room for far more text than is usual, but takes no memory until it is filled.
+    cached_tokens = options.beam_size * int(token_limits(model, torch.tensor(frames), 0)) // 2
     values = 2 * config.decoder_layers * config.width * (frames + cached_tokens)
     if model.network.ctc_head is not None:
         values += 4 * frames * model.network.ctc_head.projection.out_features
