@@ -18,17 +18,19 @@ Part = Path | Sequence[Mapping[str, str]]
 
 def run(
     script: str,
-    download: Callable[[Path], Path],
+    download: Callable[[Path], Path] | None,
     parts: Callable[[Path], Mapping[str, Part]],
+    config: str = "asr.toml",
 ) -> None:
     """Run the recipe whose run.py is `script`. Run again, it carries on where it stopped.
 
-    `download` fills a folder and returns the corpus in it. `parts` divides a corpus into train,
-    valid and test, in that order, and any further test sets.
+    `download` fills a folder and returns the corpus in it, if there is one to download. `parts`
+    divides a corpus into train, valid and test, in that order, and any further test sets.
     """
     parser = argparse.ArgumentParser(epilog="Other options go to `asr train`.", allow_abbrev=False)
-    parser.add_argument("--corpus", type=Path, help="the corpus (default: download it)")
-    parser.add_argument("--config", type=Path, default=Path(script).with_name("asr.toml"))
+    corpus_help = "the corpus (default: download it)" if download else "the corpus"
+    parser.add_argument("--corpus", type=Path, required=not download, help=corpus_help)
+    parser.add_argument("--config", type=Path, default=Path(script).with_name(config))
     parser.add_argument("--output", type=Path, required=True, help="the folder for all results")
     arguments, training_options = parser.parse_known_args()
     output = arguments.output

@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 
 import asr
-from asr.corpus.batching import make_batch
+from asr.corpus.batching import Target, make_batch
 from asr.training import loop
 from asr.training.loss import ctc_loss
 from asr.training.stopping import TrainingStopped
@@ -33,11 +33,11 @@ def test_the_loss_curve_follows_the_cpus(manifest, tiny_settings, tmp_path, enco
 @pytest.mark.parametrize("confidence", [1, 10])
 def test_the_ctc_loss_and_its_gradient_equal_the_cpus(longest, confidence):
     torch.manual_seed(0)
-    # The fourth text has no room in its frames.
-    frame_counts = torch.tensor([700, 90, 30, 10, 2])
+    # The fourth text has no room in its frames, and the last clip has none.
+    frame_counts = torch.tensor([700, 90, 30, 10, 2, 50])
     texts = [torch.randint(1, 30, (size,)).tolist() for size in (longest, 30, 5, 15, 1)]
-    batch = make_batch([torch.zeros(8, 80)] * 5, texts, boundary=0)
-    logits = (confidence * torch.randn(5, 720, 30)).requires_grad_()
+    batch = make_batch([torch.zeros(8, 80)] * 6, [Target([0, 0], text) for text in [*texts, []]])
+    logits = (confidence * torch.randn(6, 720, 30)).requires_grad_()
     results = []
     for device in map(torch.device, ("cpu", "cuda")):
         loss = ctc_loss(logits.to(device), frame_counts, batch.to(device))

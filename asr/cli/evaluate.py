@@ -22,7 +22,7 @@ from asr.cli.score_options import ScoreOptions, score_options
 @score_options
 @model_options
 def evaluate(manifest: Path, model: str, output: Path | None, **flags: Any) -> None:
-    """Transcribe a manifest and score the result.
+    """Transcribe or translate a manifest, as the model was trained to, and score the result.
 
     Without --language, a row is decoded in its own `language` if the model knows it.
     """
@@ -32,8 +32,12 @@ def evaluate(manifest: Path, model: str, output: Path | None, **flags: Any) -> N
     from asr.evaluation.predictions import Predictions
 
     options = ScoreOptions.take(flags)
-    predictions = Predictions(manifest, flags["task"])
+    # Where the task is given, a manifest that does not suit it is refused without the wait.
+    predictions = Predictions(manifest, flags["task"]) if flags["task"] else None
     recognizer, search = load_model(model, flags)
+    task = flags["task"] or recognizer.model.task
+    predictions = predictions or Predictions(manifest, task)
+    options = options.for_task(task)
     finished = predictions.transcribe(recognizer, **search)
     total = len(predictions.utterances)
     for _ in track(finished, "Transcribing", total, console=Console(stderr=True)):

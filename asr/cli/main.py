@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from asr.cli.evaluate import evaluate
+from asr.cli.export import export
 from asr.cli.prepare import prepare
 from asr.cli.score import score
 from asr.cli.train import train
@@ -50,6 +51,7 @@ def main() -> None:
 
 
 main.add_command(evaluate)
+main.add_command(export)
 main.add_command(prepare)
 main.add_command(score)
 main.add_command(train)

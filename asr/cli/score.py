@@ -44,7 +44,7 @@ def score(
     from asr.evaluation.files import read_pairs
     from asr.evaluation.pairs import reference_field
 
-    options = ScoreOptions.take(flags)
+    options = ScoreOptions.take(flags).for_task(flags["task"])
     field = reference_field(flags["task"])
     pairs, problems = read_pairs(reference, hypothesis, file_format, field)
     baseline_pairs = None

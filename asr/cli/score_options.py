@@ -1,6 +1,6 @@
 """The flags that `score` and `evaluate` share: what is measured and how it is shown."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -63,9 +63,12 @@ class ScoreOptions:
     @classmethod
     def take(cls, flags: dict[str, Any]) -> "ScoreOptions":
         """Remove these flags from a command's keywords."""
-        if not flags["metrics"]:
-            flags["metrics"] = ("chrf", "bleu") if flags["task"] == "translate" else ("wer", "cer")
         return cls(**{field.name: flags.pop(field.name) for field in fields(cls)})
+
+    def for_task(self, task: str) -> "ScoreOptions":
+        """With the task's usual metrics, unless some were named."""
+        usual = ("chrf", "bleu") if task == "translate" else ("wer", "cer")
+        return replace(self, metrics=self.metrics or usual)
 
     def present(
         self, title: str, pairs: "Pairs", device: str | None, baseline: "Pairs | None" = None

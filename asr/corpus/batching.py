@@ -1,5 +1,6 @@
 """Grouping utterances of like length under a budget, and stacking them into tensors."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,12 +14,20 @@ Indices = NDArray[np.int64]
 NO_TARGET = -100
 
 
+class Target(NamedTuple):
+    """What is to be learned from one clip."""
+
+    tokens: list[int]  # The decoder's, from the first that it reads to the end token
+    labels: list[int]  # The CTC head's. With none, it learns nothing from this clip.
+    given: int = 1  # How many of the tokens are only read
+
+
 class Batch(NamedTuple):
     log_mel: Tensor  # (batch, frames, mels)
     lengths: Tensor
     inputs: Tensor  # (batch, tokens): what the decoder reads
     targets: Tensor  # (batch, tokens): what it should write, then NO_TARGET
-    labels: Tensor  # The texts end to end, with no start or end token
+    labels: Tensor  # The CTC head's texts, end to end
     label_lengths: Tensor
 
     def to(self, device: torch.device) -> "Batch":
@@ -62,27 +71,32 @@ def group_by_length(frames: Indices, budget: float) -> list[Indices]:
     return groups
 
 
-def stack_frames(clips: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """(batch, frames, mels) and the lengths, from clips of (frames, mels)."""
+def stack_frames(clips: Sequence[Tensor], most_frames: float = math.inf) -> tuple[Tensor, Tensor]:
+    """(batch, frames, mels) and the lengths, from clips of (frames, mels).
+
+    Padding stops at `most_frames`, where an encoder's position table ends.
+    """
     lengths = [len(clip) for clip in clips]
-    stacked = clips[0].new_zeros(len(clips), int(padded_lengths(max(lengths))), clips[0].shape[1])
+    frames = int(min(int(padded_lengths(max(lengths))), most_frames))
+    stacked = clips[0].new_zeros(len(clips), frames, clips[0].shape[1])
     for row, clip in zip(stacked, clips, strict=True):
         row[: len(clip)] = clip
     return stacked, torch.tensor(lengths)
 
 
-def make_batch(clips: Sequence[Tensor], texts: Sequence[list[int]], boundary: int) -> Batch:
-    """`boundary` is the token that starts and ends a text."""
-    width = int(padded_lengths(max(map(len, texts)) + 1))
-    inputs = np.full((len(texts), width), boundary)
+def make_batch(
+    clips: Sequence[Tensor], texts: Sequence[Target], most_frames: float = math.inf
+) -> Batch:
+    width = int(padded_lengths(max(len(text.tokens) for text in texts) - 1))
+    inputs = np.zeros((len(texts), width), np.int64)
     targets = np.full((len(texts), width), NO_TARGET)
-    for row, text in enumerate(texts):
-        inputs[row, 1 : len(text) + 1] = text
-        targets[row, : len(text) + 1] = [*text, boundary]
+    for row, (tokens, _, given) in enumerate(texts):
+        inputs[row, : len(tokens) - 1] = tokens[:-1]
+        targets[row, given - 1 : len(tokens) - 1] = tokens[given:]
     return Batch(
-        *stack_frames(clips),
+        *stack_frames(clips, most_frames),
         inputs=torch.from_numpy(inputs),
         targets=torch.from_numpy(targets),
-        labels=torch.tensor([token for text in texts for token in text], dtype=torch.int32),
-        label_lengths=torch.tensor([len(text) for text in texts]),
+        labels=torch.tensor([token for text in texts for token in text.labels], dtype=torch.int32),
+        label_lengths=torch.tensor([len(text.labels) for text in texts]),
     )

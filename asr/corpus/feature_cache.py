@@ -3,8 +3,10 @@
 import hashlib
 import os
 import zlib
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,7 @@ import torch
 from torch import Tensor
 
 from asr import atomic
-from asr.audio import read_audio
+from asr.audio import SAMPLE_RATE, Clip, Samples, read_audio, stream_audio
 from asr.corpus.manifest import Utterance
 from asr.errors import AudioError
 from asr.features import HOP_LENGTH, FeatureConfig, FrontEnd
@@ -43,6 +45,23 @@ class FeatureCache:
                     found[place] = self._write(utterances[place], clip)
         return [frames for frames in found if frames is not None]
 
+    def fill(self, recordings: Iterable[Sequence[Utterance]]) -> None:
+        """Make the missing entries for each recording's rows, in one pass over it.
+
+        A row that this does not reach is left for `load`, which says what is wrong with it.
+        """
+        pool = ThreadPoolExecutor(torch.get_num_threads())
+        try:
+            list(pool.map(self._fill, recordings))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _fill(self, rows: Sequence[Utterance]) -> None:
+        with suppress(AudioError, FileNotFoundError):
+            if missing := [row for row in rows if not self._entry(row).exists()]:
+                for row, samples in _cut_out(missing):
+                    self._write(row, samples)
+
     def _read(self, utterance: Utterance) -> Tensor | None:
         try:
             content = bytearray(self._entry(utterance).read_bytes())
@@ -53,7 +72,7 @@ class FeatureCache:
             return None
         return torch.from_numpy(np.frombuffer(content, np.float16)[:-2].reshape(-1, self.mels))
 
-    def _write(self, utterance: Utterance, samples: np.ndarray) -> Tensor:
+    def _write(self, utterance: Utterance, samples: Samples) -> Tensor:
         frames = self.front_end.log_mel([samples])[0][0].half()
         content = frames.numpy().tobytes()
         with atomic.replacing(self._entry(utterance), durable=False) as draft:
@@ -68,11 +87,37 @@ class FeatureCache:
         return self.folder / f"{digest[:2]}/{digest}.f16"
 
 
+def shared_recordings(utterances: Iterable[Utterance]) -> list[list[Utterance]]:
+    """The rows of each recording that has several. Each would otherwise open it and seek."""
+    by_recording = defaultdict(list)
+    for row in utterances:
+        by_recording[row.audio_filepath].append(row)
+    return [rows for rows in by_recording.values() if len(rows) > 1]
+
+
+def _cut_out(rows: Sequence[Utterance]) -> Iterator[tuple[Utterance, Samples]]:
+    """The rows of one recording with their samples. Only those of one row are held at a time."""
+    waiting = deque(sorted(rows, key=lambda row: row.offset))
+    held, held_from = np.zeros(0, np.float32), 0
+    for block in stream_audio(Clip(Path(rows[0].audio_filepath))):
+        held = np.concatenate([held, block])
+        while waiting:
+            row = waiting[0]
+            assert row.duration is not None
+            passed = min(round(row.offset * SAMPLE_RATE) - held_from, len(held))
+            held, held_from = held[passed:], held_from + passed
+            if len(held) < (count := round(row.duration * SAMPLE_RATE)):
+                break
+            yield waiting.popleft(), held[:count]
+        if not waiting:
+            return
+
+
 def _checksum(content: bytes | memoryview) -> bytes:
     return zlib.crc32(content).to_bytes(4)
 
 
-def _samples(utterance: Utterance) -> np.ndarray | AudioError:
+def _samples(utterance: Utterance) -> Samples | AudioError:
     try:
         samples = read_audio(utterance.clip)
     except AudioError as error:

@@ -1,7 +1,6 @@
 """How much audio each of many recordings holds, found on all cores."""
 
 import multiprocessing
-import os
 import signal
 from collections.abc import Callable, Collection
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
@@ -18,6 +17,7 @@ from asr.audio import (
     measure_duration,
     stream_audio,
 )
+from asr.cores import available_cores
 from asr.errors import AudioError
 
 # Processes scale to any number of cores, but take half a second to start.
@@ -72,7 +72,7 @@ def _attempted(measure: Callable[[Path], float | None], path: str) -> Length:
 
 
 def _pool(processes: bool) -> Executor:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = available_cores()
     if not processes:
         return ThreadPoolExecutor(cores)
     # A fork would copy the corpus and torch's threads. Ctrl-C is for the parent to handle.

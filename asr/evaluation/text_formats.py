@@ -7,6 +7,7 @@ from pathlib import Path
 from asr.errors import AsrError
 from asr.evaluation.pairs import Entry
 from asr.metrics.sclite import refuse_markup
+from asr.text.files import open_utf8
 
 _TRN_LINE = re.compile(r"(?P<text>.*)\(\s*(?P<id>[^()\s]+)\s*\)\s*")
 _TRN_SPEAKER = re.compile(r"[^-_]+(?=[-_])")
@@ -40,13 +41,8 @@ def nist_lines(path: Path) -> Iterator[tuple[str, str]]:
 def _lines(path: Path) -> Iterator[tuple[str, str]]:
     """Blank lines are kept: in a plain file they are empty utterances."""
     name = str(path)
-    try:
-        with path.open(encoding="utf-8-sig") as lines:
-            for number, line in enumerate(lines, start=1):
-                if "\0" in line:  # UTF-16 without a byte order mark can pass for UTF-8.
-                    raise UnicodeError
-                yield f"{name}:{number}", line.rstrip("\n")
-    except OSError as error:
-        raise AsrError(f"{path}: {error.strerror}") from error
-    except UnicodeError as error:
-        raise AsrError(f"{path}: not UTF-8 text; save it as UTF-8") from error
+    with open_utf8(path) as lines:
+        for number, line in enumerate(lines, start=1):
+            if "\0" in line:  # UTF-16 without a byte order mark can pass for UTF-8.
+                raise UnicodeError
+            yield f"{name}:{number}", line.rstrip("\n")

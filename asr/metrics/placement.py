@@ -1,11 +1,11 @@
 """Where edit counts are computed: on the device asked for, or else wherever is quicker."""
 
-import os
 import sys
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from asr.cores import available_cores
 from asr.metrics import edit_distance
 from asr.metrics.counts import Integers, lengths_of
 
@@ -63,7 +63,7 @@ def seconds_saved_by_gpu(references: list[str], hypotheses: list[str], by_word: 
     if by_word:
         cpu_seconds += 2 * stride * tokens.sum() * _CPU_SECONDS_PER_WORD
     else:
-        cpu_seconds /= os.cpu_count() or 1
+        cpu_seconds /= available_cores()
     gpu_seconds = (
         cells.sum() * _GPU_SECONDS_PER_CELL + tokens.max(initial=0) * _GPU_SECONDS_PER_STEP
     )

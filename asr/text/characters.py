@@ -28,6 +28,10 @@ class CharacterTokenizer:
             inventory.update(canonical(text))
         return cls(sorted(inventory))
 
+    def with_characters(self, characters: Iterable[str]) -> "CharacterTokenizer":
+        """One that has these too, and the same token for each that this one has."""
+        return CharacterTokenizer(list(dict.fromkeys([*self.characters, *characters])))
+
     def __len__(self) -> int:
         return len(self.characters) + 1
 

@@ -1,38 +1,21 @@
-"""The settings of a training run, and the defaults that follow from the corpus's size."""
+"""The settings of a training run."""
 
-import math
 import tomllib
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from asr.config import Amount, Count, PositiveCount, Range, Share, updated
+from asr.corpus.manifest import Utterance
 from asr.errors import AsrError
+from asr.evaluation.pairs import reference_field
 from asr.features import FeatureConfig
 from asr.model.config import ModelConfig
+from asr.text.files import open_utf8
+from asr.text.tokenizer import Task
 
 Spread = Annotated[float, Range(0, 0.5)]
-
-SIZES = {
-    "tiny": ModelConfig(width=96, feed_forward=384, encoder_layers=4, decoder_layers=2),
-    "small": ModelConfig(),
-    "medium": ModelConfig(
-        width=256, feed_forward=1024, encoder_layers=12, decoder_layers=4, subsampling_channels=64
-    ),
-    "large": ModelConfig(
-        width=512,
-        heads=8,
-        feed_forward=2048,
-        encoder_layers=12,
-        decoder_layers=6,
-        subsampling_channels=128,
-    ),
-}
-# The hours of speech from which each size is the default.
-SIZE_HOURS = {"tiny": 0, "small": 0.25, "medium": 30, "large": 500}
-# A CPU would take weeks over a corpus that calls for a larger one.
-CPU_SIZES = ("tiny", "small")
 
 
 @dataclass(frozen=True)
@@ -45,12 +28,21 @@ class AugmentationConfig:
     frequency_mask_mels: Count = 15
     time_masks_per_second: Amount = 1.0
     time_mask_frames: Count = 20
+    # The share of the characters so far that are hidden from the decoder, so that it listens.
+    hidden_characters: Share = 0.0
+    # A folder of noise and music, the share of clips that get some, and how far below the speech.
+    noise_dir: str | None = None
+    noise_share: Share = 0.5
+    least_snr_db: float = 5.0
+    most_snr_db: float = 25.0
 
 
 @dataclass(frozen=True)
 class OptimizerConfig:
     kind: Literal["muon", "adamw"] = "muon"
     learning_rate: Amount = 0.002
+    # The encoder's share of that rate. One that is trained already needs less.
+    encoder_rate: Share = 1.0
     weight_decay: Amount = 0.05
     clip_norm: Amount = 1.0
     # Shares of the whole schedule: a linear rise at its start, a linear fall at its end.
@@ -62,6 +54,20 @@ class OptimizerConfig:
 
 @dataclass(frozen=True)
 class TrainingConfig:
+    task: Task = "transcribe"
+    # The spoken language. By default, that of the rows.
+    language: str | None = None
+    # The trained model to start from. Of Whisper, only the encoder unless `keep_decoder`.
+    start_from: str | None = None
+    keep_decoder: bool = False
+    # The language whose token Whisper's prompt is to use, if not that of the speech
+    language_token: str | None = None
+    # How many of the encoder's first layers stay as they are, with the convolutions before them
+    frozen_layers: Count = 0
+    # The field that the CTC head learns. By default the transcript, if the corpus has them.
+    ctc_target: Literal["text", "translation"] | None = None
+    # What chooses the best checkpoint. By default CER, or chrF for translation.
+    metric: Literal["cer", "wer", "chrf", "bleu"] | None = None
     size: Literal["tiny", "small", "medium", "large"] | None = None
     epochs: PositiveCount | None = None
     max_minutes: Annotated[float, Range(0.01)] | None = None
@@ -81,42 +87,38 @@ class TrainingConfig:
     augmentation: AugmentationConfig = field(default_factory=AugmentationConfig)
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
 
+    @property
+    def target(self) -> str:
+        """The field that the decoder learns."""
+        return reference_field(self.task)
+
+    @property
+    def tunes_whisper(self) -> bool:
+        """Only Whisper's decoder has a position table."""
+        return self.keep_decoder and self.model.decoder_positions > 0
+
+    def target_of(self, row: Utterance) -> str:
+        return getattr(row, self.target) or ""
+
+    def ctc_target_of(self, row: Utterance) -> str:
+        return getattr(row, self.ctc_target) or "" if self.ctc_target and self.ctc_weight else ""
+
 
 def read_settings(path: Path | None, assignments: Iterable[str] = ()) -> dict[str, Any]:
     """The table in a TOML file, changed by assignments such as `model.width=256`."""
     table: dict[str, Any] = {}
     if path is not None:
+        with open_utf8(path) as file:
+            text = file.read()
         try:
-            table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            table = tomllib.loads(text)
             updated(TrainingConfig(), table)
-        except OSError as error:
-            raise AsrError(f"{path}: {error.strerror}") from error
-        except UnicodeDecodeError as error:
-            raise AsrError(f"{path}: not UTF-8 text; save it as UTF-8") from error
         except (tomllib.TOMLDecodeError, AsrError) as error:
             raise AsrError(f"{path}: {error}") from error
     for assignment in assignments:
         _assign(table, assignment)
     updated(TrainingConfig(), table)
     return table
-
-
-def resolve_config(
-    settings: Mapping[str, Any], hours: float, *, on_cpu: bool = False
-) -> TrainingConfig:
-    """The settings, with whatever they leave open chosen for a corpus of this many hours."""
-    sizes = [size for size, least in SIZE_HOURS.items() if hours >= least]
-    if on_cpu:
-        sizes = [size for size in sizes if size in CPU_SIZES]
-    size = updated(TrainingConfig(), settings).size or sizes[-1]
-    config = updated(TrainingConfig(model=SIZES[size]), {**settings, "size": size})
-    config.model.check()
-    batch_seconds = config.batch_seconds or float(round(max(10, 30 * math.sqrt(hours))))
-    epochs = config.epochs
-    if epochs is None and config.max_minutes is None:
-        epochs = round(min(200, max(40, 80 / hours**0.3)))
-    model = config.model if config.ctc_weight else replace(config.model, ctc_outputs=0)
-    return replace(config, model=model, epochs=epochs, batch_seconds=batch_seconds)
 
 
 def _assign(table: dict[str, Any], assignment: str) -> None:

@@ -11,11 +11,11 @@ from typing import Any
 import rich.console
 import rich.progress
 
-from asr.training.progress import Progress
+from asr.training.progress import Progress, describe_scores
 
 logger = logging.getLogger(__name__)
 
-CURVES = ("loss", "valid_cer", "valid_wer", "learning_rate")
+CURVES = ("loss", "valid_", "learning_rate")
 
 
 class Display:
@@ -38,15 +38,16 @@ class Display:
         skipped = row["skipped_steps"]
         logger.info(
             f"epoch {row['epoch']}  loss {row['loss']:.3f}  "
-            f"valid CER {row['valid_cer']:.2%}  WER {row['valid_wer']:.2%}  "
+            f"valid {describe_scores(row)}  "
             f"{_time_left(progress, fraction)}"
             + ("  (best)" if row is progress.best else "")
             + (f"  ({skipped} steps skipped)" if skipped else "")
-            + f"\n    said: {example[0][:90]}\n   heard: {example[1][:90]}"
+            + f"\n  wanted: {example[0][:90]}\n   wrote: {example[1][:90]}"
         )
         if self.board is not None:
-            for name in CURVES:
-                self.board.add_scalar(name, row[name], row["epoch"])
+            for name, value in row.items():
+                if name.startswith(CURVES):
+                    self.board.add_scalar(name, value, row["epoch"])
             self.board.flush()
 
 

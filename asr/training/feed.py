@@ -8,28 +8,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from asr.corpus.batching import Batch, group_by_length, make_batch, padded_lengths
+from asr.checkpoint import SpeechModel
+from asr.cores import available_cores
+from asr.corpus.batching import Batch, Target, group_by_length, make_batch, padded_lengths
 from asr.corpus.feature_cache import FeatureCache
 from asr.corpus.manifest import Utterance
-from asr.errors import AudioError
 from asr.features import FRAMES_PER_SECOND
-from asr.text.tokenizer import Tokenizer
-from asr.training.augmentation import change_pace, change_pitch, draw_lengths_and_speeds
+from asr.training.augmentation import SILENCE, change_pace, change_pitch, draw_lengths_and_speeds
 from asr.training.config import TrainingConfig
+from asr.training.data import most_frames
+from asr.training.examples import Example, Examples, SingleUtterances
+from asr.training.noise import Noise
 from asr.training.team import Team
+from asr.training.whisper_examples import WhisperWindows
 
 # Processes that load for each device. On a CPU the cores are better spent on the network.
 LOADERS = {"cuda": 6, "cpu": 0}
-
-
-class Reading(NamedTuple):
-    """One utterance, as it is to be heard this time."""
-
-    row: int
-    frames: int
-    pitch: float = 1.0
 
 
 class Step(NamedTuple):
@@ -41,7 +38,7 @@ class Step(NamedTuple):
     rows: list[int]
     seconds: float
     tokens: int
-    passes: list[list[Reading]]
+    passes: list[list[Example]]
 
 
 class LoadedStep(NamedTuple):
@@ -55,23 +52,25 @@ class Feed(Dataset[LoadedStep]):
         self,
         utterances: Sequence[Utterance],
         cache: FeatureCache,
-        tokenizer: Tokenizer,
+        model: SpeechModel,
+        noise: Noise,
         config: TrainingConfig,
     ) -> None:
-        self.utterances = utterances
-        self.cache = cache
-        self.tokenizer = tokenizer
-        self.config = config
+        self.utterances, self.cache, self.noise, self.config = utterances, cache, noise, config
+        self.examples: Examples = (
+            WhisperWindows(utterances, model, config)
+            if config.tunes_whisper
+            else SingleUtterances(utterances, model.tokenizer, config)
+        )
+        self.most_frames = most_frames(config.model)
         self.seconds = np.array([utterance.duration for utterance in utterances])
         self.frames = (self.seconds * FRAMES_PER_SECOND).astype(np.int64)
-        self.tokens = np.array([len(utterance.text or "") + 1 for utterance in utterances])
-        self.padded_tokens = padded_lengths(self.tokens)
 
     def steps(
         self, epoch: int, place: int, team: Team, pass_seconds: float
     ) -> Generator[LoadedStep, None, None]:
         """All steps from this one on. Close it, as nothing else stops its loading processes."""
-        cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        cores = available_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         epochs = (self._plan(number, team, pass_seconds) for number in itertools.count(epoch))
         yield from DataLoader(
             self,
@@ -83,46 +82,65 @@ class Feed(Dataset[LoadedStep]):
             worker_init_fn=_leave_stopping_to_the_trainer,
         )
 
+    def costliest(self) -> list[Example]:
+        """The example with the most audio, and that with the most text."""
+        epoch = self.examples.arrange(
+            self.frames, np.ones(len(self.frames)), np.random.default_rng(0)
+        )
+        places = dict.fromkeys([int(epoch.frames.argmax()), int(epoch.tokens.argmax())])
+        return list(map(epoch.example, places))
+
     def __getitem__(self, step: Step) -> LoadedStep:
-        loaded = [self.load(readings) for readings in step.passes]
+        loaded = [self.load(examples, step.epoch) for examples in step.passes]
         batches = [batch for batch, _ in loaded if batch is not None]
         return LoadedStep(step, batches, [message for _, failed in loaded for message in failed])
 
-    def load(self, readings: Sequence[Reading]) -> tuple[Batch | None, list[str]]:
-        """A batch of the readings whose audio can be read, and a message for each of the rest."""
-        utterances = [self.utterances[reading.row] for reading in readings]
-        log_mels = self.cache.load(utterances)
-        clips, texts, unreadable = [], [], []
-        for reading, utterance, log_mel in zip(readings, utterances, log_mels, strict=True):
-            if isinstance(log_mel, AudioError):
-                unreadable.append(f"{utterance.origin}: {log_mel}")
-            else:
-                clips.append(change_pitch(change_pace(log_mel, reading.frames), reading.pitch))
-                texts.append(self.tokenizer.encode(utterance.text or ""))
-        return make_batch(clips, texts, self.tokenizer.end) if clips else None, unreadable
+    def load(self, examples: Sequence[Example], epoch: int = 0) -> tuple[Batch | None, list[str]]:
+        """A batch of the examples whose audio can be read, and a message for each that cannot."""
+        rows = [reading.row for example in examples for reading in example.readings]
+        log_mels = self.cache.load([self.utterances[row] for row in rows])
+        found = dict(zip(rows, log_mels, strict=True))
+        sound = {row: frames for row, frames in found.items() if isinstance(frames, Tensor)}
+        unreadable = [f"{self.utterances[r].origin}: {found[r]}" for r in found if r not in sound]
+        examples = [e for e in examples if all(reading.row in sound for reading in e.readings)]
+        if not examples:
+            return None, unreadable
+        clips = [self._frames_of(example, sound, epoch) for example in examples]
+        targets = [example.target for example in examples]
+        return make_batch(clips, targets, self.most_frames), unreadable
 
-    def _plan(self, epoch: int, team: Team, pass_seconds: float) -> Iterator[Step]:
-        config, count = self.config, len(self.utterances)
+    def _frames_of(self, example: Example, log_mels: dict[int, Tensor], epoch: int) -> Tensor:
+        clip = torch.full((example.frames, self.cache.mels), SILENCE)
+        for row, frames, pitch, start in example.readings:
+            heard = change_pitch(change_pace(log_mels[row], frames), pitch)
+            clip[start : start + frames] = heard[: example.frames - start]
+        return self.noise.added_to(clip, seed=(self.config.seed, epoch, example.readings[0].row))
+
+    def _plan(self, number: int, team: Team, pass_seconds: float) -> Iterator[Step]:
+        config = self.config
         assert config.batch_seconds is not None
-        random = np.random.default_rng([config.seed, epoch])
-        frames, speeds = draw_lengths_and_speeds(self.frames, config.augmentation, random)
+        random = np.random.default_rng([config.seed, number])
+        lengths, speeds = draw_lengths_and_speeds(self.frames, config.augmentation, random)
+        lengths = np.minimum(lengths, self.most_frames).astype(np.int64)
+        frames, tokens, example = self.examples.arrange(lengths, speeds, random)
         # Among clips of one length, texts of one length go together, which saves their padding.
-        shuffled = np.lexsort((random.random(count), self.padded_tokens))
+        shuffled = np.lexsort((random.random(len(frames)), padded_lengths(tokens)))
         groups = group_by_length(frames[shuffled], config.batch_seconds * FRAMES_PER_SECOND)
         for place, group in enumerate(random.permutation(len(groups))):
-            rows = shuffled[groups[group]]
-            mine = rows[team.rank :: team.size]
-            passes = [
-                [Reading(int(row), int(frames[row]), float(speeds[row])) for row in mine[part]]
-                for part in group_by_length(frames[mine], pass_seconds * FRAMES_PER_SECOND)
-            ]
-            seconds, tokens = float(self.seconds[rows].sum()), int(self.tokens[rows].sum())
-            yield Step(epoch, place, len(groups), rows.tolist(), seconds, tokens, passes)
+            chosen = shuffled[groups[group]]
+            examples = list(map(example, chosen.tolist()))
+            share = slice(team.rank, None, team.size)
+            mine = examples[share]
+            parts = group_by_length(frames[chosen[share]], pass_seconds * FRAMES_PER_SECOND)
+            passes = [[mine[index] for index in part] for part in parts]
+            rows = [reading.row for each in examples for reading in each.readings]
+            seconds, count = float(self.seconds[rows].sum()), int(tokens[chosen].sum())
+            yield Step(number, place, len(groups), rows, seconds, count, passes)
 
 
-def idle_batch(mels: int, boundary: int) -> Batch:
+def idle_batch(mels: int) -> Batch:
     """For a member with no share of a step, which must still join the exchange of gradients."""
-    return make_batch([torch.zeros(8, mels)], [[1]], boundary)
+    return make_batch([torch.zeros(8, mels)], [Target([0, 0], [])])
 
 
 def _as_it_is(step: Any) -> Any:

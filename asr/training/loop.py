@@ -103,7 +103,7 @@ class Trainer:
         if not batches:
             # Having no share adds nothing. Having none that can be read spoils the step.
             scale = math.nan if loaded.unreadable else 0.0
-            batches = [idle_batch(self.config.features.mels, self.model.tokenizer.end)]
+            batches = [idle_batch(self.config.features.mels)]
         total = torch.zeros((), device=team.device)
         for batch in batches:
             with accumulating(self.network, last=batch is batches[-1]):
@@ -144,14 +144,15 @@ class Trainer:
         progress, tally = self.progress, self.progress.tally
         average = self.optimizer.by_name(self.optimizer.state["average"])
         self.averaged.network.load_state_dict(average, strict=False)
-        result = validate(self.averaged, self.valid, self.feed.cache, self.team, progress.epoch)
+        result = validate(
+            self.averaged, self.valid, self.feed.cache, self.team, self.config, progress.epoch
+        )
         progress.log.append(
             {
                 "epoch": progress.epoch,
                 "steps": progress.steps,
                 "loss": tally.loss / max(1, tally.tokens),
-                "valid_cer": result.cer,
-                "valid_wer": result.wer,
+                **{f"valid_{metric}": value for metric, value in result.scores.items()},
                 "learning_rate": rate,
                 "skipped_steps": tally.skipped_steps,
                 "audio_seconds": round(tally.audio_seconds, 2),
@@ -166,5 +167,6 @@ class Trainer:
 
     def _save(self) -> None:
         if self.team.leads:
-            self.folder.save_state(self.progress, self.optimizer.state)
+            tensors = self.optimizer.state | self.model.front_end.state_dict()
+            self.folder.save_state(self.progress, tensors)
         self.saved_at = time.monotonic()

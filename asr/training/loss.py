@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from asr.corpus.batching import NO_TARGET, Batch
 from asr.features import FrontEnd
 from asr.text.characters import BOUNDARY
-from asr.training.augmentation import mask
+from asr.training.augmentation import hide_characters, mask
 from asr.training.config import TrainingConfig
 
 CUDNN_LONGEST_TEXT = 255
@@ -18,7 +18,8 @@ def joint_loss(
 ) -> Tensor:
     features = front_end.normalize(batch.log_mel, batch.lengths)
     features = mask(features, batch.lengths, config.augmentation)
-    logits, ctc_output = network(features, batch.lengths, batch.inputs)
+    inputs = hide_characters(batch.inputs, config.augmentation)
+    logits, ctc_output = network(features, batch.lengths, inputs)
     decoder_loss = F.cross_entropy(
         logits.flatten(0, 1).float(),
         batch.targets.flatten(),
@@ -34,8 +35,14 @@ def joint_loss(
 
 def ctc_loss(logits: Tensor, frame_counts: Tensor, batch: Batch) -> Tensor:
     """A clip that was sped up past room for its text has infinite loss, and counts as none."""
-    log_probs = logits.float().log_softmax(2).transpose(0, 1)
     counts = frame_counts, batch.label_lengths
+    if not batch.label_lengths.all():  # A clip without a transcript is not one of silence.
+        rows = batch.label_lengths.nonzero()[:, 0]
+        logits = logits.index_select(0, rows.to(logits.device, non_blocking=True))
+        counts = frame_counts[rows], batch.label_lengths[rows]
+        if not len(rows):
+            return logits.float().sum()  # Zero, with the gradient that the optimizer expects
+    log_probs = logits.float().log_softmax(2).transpose(0, 1)
     if logits.is_cpu or batch.label_lengths.max() > CUDNN_LONGEST_TEXT:
         return F.ctc_loss(
             log_probs, batch.labels.long(), *counts, BOUNDARY, "sum", zero_infinity=True

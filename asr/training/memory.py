@@ -9,7 +9,8 @@ from torch import Tensor
 from asr.checkpoint import SpeechModel
 from asr.errors import AsrError
 from asr.features import FRAMES_PER_SECOND
-from asr.training.feed import Feed, Reading
+from asr.training.examples import Example
+from asr.training.feed import Feed
 from asr.training.loss import joint_loss
 
 # The backward pass and the allocator's slack need this multiple of what the forward pass keeps.
@@ -20,15 +21,14 @@ CPU_PASS_SECONDS = 64.0
 
 def fit_pass_seconds(model: SpeechModel, feed: Feed, device: torch.device) -> float:
     """Measured on the costliest utterances, so that a lack of memory shows at the start."""
-    longest, wordiest = int(feed.seconds.argmax()), int(feed.tokens.argmax())
     bytes_per_second = 1.0
-    for row in dict.fromkeys([longest, wordiest]):
+    for example in feed.costliest():
         try:
             bytes_per_second = max(
-                bytes_per_second, _kept_bytes_per_second(model, feed, row, device)
+                bytes_per_second, _kept_bytes_per_second(model, feed, example, device)
             )
         except torch.OutOfMemoryError as error:
-            utterance = feed.utterances[row]
+            utterance = feed.utterances[example.readings[0].row]
             raise AsrError(
                 f"{utterance.origin}: {utterance.duration:.0f} s of audio do not fit in the memory "
                 f"of {device}; lower max_utterance_seconds or choose a smaller size"
@@ -40,8 +40,10 @@ def fit_pass_seconds(model: SpeechModel, feed: Feed, device: torch.device) -> fl
     return 2.0 ** math.floor(math.log2(seconds))
 
 
-def _kept_bytes_per_second(model: SpeechModel, feed: Feed, row: int, device: torch.device) -> float:
-    batch, _ = feed.load([Reading(row, int(feed.frames[row]))])
+def _kept_bytes_per_second(
+    model: SpeechModel, feed: Feed, example: Example, device: torch.device
+) -> float:
+    batch, _ = feed.load([example])
     if batch is None:
         return 0.0
     weights = {weight.untyped_storage().data_ptr() for weight in model.network.parameters()}

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import defaultdict
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +21,19 @@ NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
 NEWTON_SCHULZ_STEPS = 4
 
 
+class Group(NamedTuple):
+    """A stretch of the flat weights that is updated in one go."""
+
+    start: int
+    size: int
+    rate: float  # Its share of the learning rate
+    shape: tuple[int, ...]  # (rows, columns) of each of Muon's matrices. AdamW's have none.
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + self.size)
+
+
 class Optimizer:
     """Muon for the blocks' matrices and AdamW for the rest, with clipping and averaging.
 
@@ -28,13 +42,8 @@ class Optimizer:
 
     def __init__(self, network: Network, config: OptimizerConfig) -> None:
         self.config = config
-        matrices, others = _split_parameters(network, muon=config.kind == "muon")
-        self.parameters = {name: weight for group in matrices for name, weight in group.items()}
-        self.stack_shapes = [
-            (len(group), *next(iter(group.values())).flatten(1).shape) for group in matrices
-        ]
-        self.muon_size = sum(map(math.prod, self.stack_shapes))
-        self.parameters |= others
+        self.parameters, self.groups = _grouped_parameters(network, config)
+        self.muon_size = sum(group.size for group in self.groups if group.shape)
         self.weights = nn.utils.parameters_to_vector(self.parameters.values()).detach().float()
         self.gradient = torch.zeros_like(self.weights)
         self.state = {
@@ -67,38 +76,37 @@ class Optimizer:
         norm = self.gradient.dot(self.gradient).sqrt()
         sound = norm.isfinite().float()
         self.gradient.mul_((self.config.clip_norm / norm).clamp(max=1)).nan_to_num_(0, 0, 0)
-        self._muon(learning_rate, sound)
-        self._adamw(learning_rate, sound)
+        for group in self.groups:
+            update = self._muon if group.shape else self._adamw
+            update(group, learning_rate * group.rate, sound)
+        self.state["updates"] += sound
         span = 1 + self.config.averaging * self.state["updates"]
         self.state["average"].lerp_(self.weights, sound / span)
         self._publish()
         return norm
 
-    def _muon(self, learning_rate: float, sound: Tensor) -> None:
-        size = self.muon_size
-        weights, gradient = self.weights[:size], self.gradient[:size]
-        momentum = self.state["momentum"][:size].lerp_(gradient, sound * (1 - MUON_MOMENTUM))
+    def _muon(self, group: Group, learning_rate: float, sound: Tensor) -> None:
+        weights, gradient, momentum = (
+            flat[group.span].view(-1, *group.shape)
+            for flat in (self.weights, self.gradient, self.state["momentum"])
+        )
+        momentum.lerp_(gradient, sound * (1 - MUON_MOMENTUM))
         direction = gradient.lerp_(momentum, MUON_MOMENTUM)
-        direction = direction.to(hardware.training_dtype(direction.device))
+        update = orthogonalized(direction.to(hardware.training_dtype(direction.device)))
         weights.mul_(1 - sound * (learning_rate * self.config.weight_decay))
-        start = 0
-        for shape in self.stack_shapes:
-            stack = slice(start, start + math.prod(shape))
-            # Scaled to the size of a typical AdamW update, so that one learning rate serves both.
-            scale = -learning_rate * 0.2 * math.sqrt(max(shape[1:]))
-            update = orthogonalized(direction[stack].view(shape))
-            weights[stack].view(shape).addcmul_(update, sound, value=scale)
-            start = stack.stop
+        # Scaled to the size of a typical AdamW update, so that one learning rate serves both.
+        weights.addcmul_(update, sound, value=-learning_rate * 0.2 * math.sqrt(max(group.shape)))
 
-    def _adamw(self, learning_rate: float, sound: Tensor) -> None:
-        rest = slice(self.muon_size, None)
+    def _adamw(self, group: Group, learning_rate: float, sound: Tensor) -> None:
+        rest = group.span
+        variance = self.state["variance"][group.start - self.muon_size :][: group.size]
         adamw(
             params=[self.weights[rest]],
             grads=[self.gradient[rest]],
             exp_avgs=[self.state["momentum"][rest]],
-            exp_avg_sqs=[self.state["variance"]],
+            exp_avg_sqs=[variance],
             max_exp_avg_sqs=[],
-            state_steps=[self.state["updates"]],
+            state_steps=[self.state["updates"].clone()],
             fused=True,
             found_inf=1 - sound,
             amsgrad=False,
@@ -134,15 +142,21 @@ def orthogonalized(matrices: Tensor) -> Tensor:
     return matrices
 
 
-def _split_parameters(
-    network: Network, muon: bool
-) -> tuple[list[dict[str, nn.Parameter]], dict[str, nn.Parameter]]:
-    """Muon's matrices in groups of one shape, and all other parameters."""
-    by_shape: defaultdict[torch.Size, dict[str, nn.Parameter]] = defaultdict(dict)
-    others = {}
+def _grouped_parameters(
+    network: Network, config: OptimizerConfig
+) -> tuple[dict[str, nn.Parameter], list[Group]]:
+    """Those that are not frozen, in the order of their groups, of which Muon's come first."""
+    alike: defaultdict[tuple[tuple[int, ...], float], dict[str, nn.Parameter]] = defaultdict(dict)
     for name, weight in network.named_parameters():
-        if muon and re.search(MUON_WEIGHTS, name) and weight.ndim > 1:
-            by_shape[weight.shape][name] = weight
-        else:
-            others[name] = weight
-    return list(by_shape.values()), others
+        if weight.requires_grad:
+            by_muon = config.kind == "muon" and re.search(MUON_WEIGHTS, name) and weight.ndim > 1
+            shape = tuple(weight.flatten(1).shape) if by_muon else ()
+            rate = config.encoder_rate if name.startswith("encoder.") else 1.0
+            alike[shape, rate][name] = weight
+    parameters: dict[str, nn.Parameter] = {}
+    groups, start = [], 0
+    for (shape, rate), members in sorted(alike.items(), key=lambda item: not item[0][0]):
+        parameters |= members
+        groups.append(Group(start, sum(weight.numel() for weight in members.values()), rate, shape))
+        start += groups[-1].size
+    return parameters, groups

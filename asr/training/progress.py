@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from asr.metrics.translation import NAMES as TRANSLATION_METRICS
+
 
 @dataclass
 class Tally:
@@ -17,6 +19,7 @@ class Tally:
 
 @dataclass
 class Progress:
+    metric: str  # What makes one epoch better than another
     epoch: int = 1
     place: int = 0  # Of the next step within the epoch
     steps: int = 0
@@ -28,5 +31,17 @@ class Progress:
 
     @property
     def best(self) -> dict[str, Any]:
-        """The row with the lowest error rate. Of equals, the later has seen more."""
-        return min(reversed(self.log), key=lambda row: row["valid_cer"])
+        """The row with the best score. Of equals, the later has seen more."""
+        choose = max if self.metric in TRANSLATION_METRICS else min
+        return choose(reversed(self.log), key=lambda row: row[f"valid_{self.metric}"])
+
+
+def describe_scores(row: dict[str, Any]) -> str:
+    """The validation scores in a row of the log, such as `CER 9.10%  WER 30.00%`."""
+    scores = {key.removeprefix("valid_"): row[key] for key in row if key.startswith("valid_")}
+    return "  ".join(
+        f"{TRANSLATION_METRICS[metric]} {value:.1f}"
+        if metric in TRANSLATION_METRICS
+        else f"{metric.upper()} {value:.2%}"
+        for metric, value in scores.items()
+    )

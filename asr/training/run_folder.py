@@ -18,6 +18,7 @@ from asr.config import flattened
 from asr.errors import AsrError
 from asr.training.config import TrainingConfig
 from asr.training.progress import Progress, Tally
+from asr.whisper.export import save_whisper
 
 # These may change between sittings. A new length or time limit reopens a finished run.
 LIMITS = ("epochs", "max_minutes")
@@ -60,7 +61,8 @@ class RunFolder:
                     f"{self.path}: holds a model or a log but no {self.state.name} to resume from; "
                     "choose another --output"
                 )
-            return Progress(), {}
+            assert self.config.metric is not None
+            return Progress(self.config.metric), {}
         try:
             with safetensors.safe_open(self.state, "pt") as file:
                 saved = json.loads(file.metadata()["run"])
@@ -84,11 +86,12 @@ class RunFolder:
 
     def save_epoch(self, model: SpeechModel, progress: Progress) -> None:
         """The log, and the checkpoints that its last row calls for."""
+        save = save_whisper if self.config.tunes_whisper else save_checkpoint
         if progress.best is progress.log[-1]:
-            save_checkpoint(model, self.model)
+            save(model, self.model)
         if keep := self.config.keep_checkpoints:
             recent = self.path / "checkpoints"
-            save_checkpoint(model, recent / f"epoch-{progress.log[-1]['epoch']:04}")
+            save(model, recent / f"epoch-{progress.log[-1]['epoch']:04}")
             for old in sorted(recent.glob("epoch-*"), key=_natural_order)[:-keep]:
                 shutil.rmtree(old)
         try:

@@ -11,11 +11,11 @@ EXIT_SECONDS = 4
 class Schedule:
     """A run ends with its last epoch or its time limit, whichever comes first."""
 
-    def __init__(self, config: TrainingConfig, started: float, setup_seconds: float = 0.0) -> None:
+    def __init__(self, config: TrainingConfig, started: float) -> None:
         """`started` is when the run began by `time.monotonic`, had it never been stopped."""
         self.config = config
         self.started = started
-        self.setup_seconds = setup_seconds
+        self.setup_seconds = 0.0  # Of the first sitting, before its first step
         # Kept back from the time limit for the last validation and save. At first a guess.
         self.closing_seconds = min(60.0, 3 * (config.max_minutes or 0))
 

@@ -104,6 +104,10 @@ class WhisperTokenizer:
     def timestamp(self, seconds: float) -> int:
         return self._special("notimestamps") + 1 + round(seconds / TIMESTAMP_SECONDS)
 
+    def after(self, text: Sequence[int]) -> list[int]:
+        """What comes before the prompt to say that this text was said before the window."""
+        return [self._special("startofprev"), *text]
+
     def _earlier_text(self, hints: str) -> list[int]:
         """Whisper takes hints for what was said just before the window."""
         if not hints:
@@ -114,7 +118,7 @@ class WhisperTokenizer:
                 f"the prompt and hotwords come to {len(tokens)} tokens, and Whisper reads at most "
                 f"{MOST_HINT_TOKENS}; keep to the terms that it gets wrong"
             )
-        return [self._special("startofprev"), *tokens]
+        return self.after(tokens)
 
     def _special(self, name: str) -> int:
         token = self._vocabulary.token_to_id(f"<|{name}|>")

@@ -1,5 +1,7 @@
 """Mboshi: field recordings of three speakers, with transcripts and French translations."""
 
+import html
+import re
 import sys
 from pathlib import Path
 
@@ -16,8 +18,12 @@ def download(folder: Path) -> Path:
 
 
 def parts(corpus: Path) -> dict[str, list[dict[str, str]]]:
-    train = read(corpus, "train")
-    return {"train": train[VALID_ROWS:], "valid": train[:VALID_ROWS], "test": read(corpus, "dev")}
+    train, test = read(corpus, "train"), read(corpus, "dev")
+    # A sentence that training holds too can be recalled, where the others have to be translated.
+    seen = {row["translation"] for row in train}
+    unseen = [row for row in test if row["translation"] not in seen]
+    valid, train = train[:VALID_ROWS], train[VALID_ROWS:]
+    return {"train": train, "valid": valid, "test": test, "unseen": unseen}
 
 
 def read(corpus: Path, part: str) -> list[dict[str, str]]:
@@ -31,15 +37,18 @@ def read(corpus: Path, part: str) -> list[dict[str, str]]:
             "id": name,
             "audio": str(folder.relative_to(corpus) / name),
             "text": (folder / f"{name}.mb.cleaned").read_text("utf-8").strip(),
-            "translation": (folder / f"{name}.fr.cleaned.noPunct")
-            .read_text("utf-8")
-            .strip()
-            .lower(),
+            "translation": french((folder / f"{name}.fr.cleaned.noPunct").read_text("utf-8")),
             "speaker": name.partition("_")[0],
             "language": "mdw",
         }
         for name in names
     ]
+
+
+def french(tokenized: str) -> str:
+    """The corpus writes `qu&apos; on` for qu'on. Scored like that, `apos` would be a free word."""
+    text = html.unescape(tokenized).replace('"', "").lower()
+    return " ".join(re.sub(r"'\s+", "'", text).split())
 
 
 if __name__ == "__main__":

@@ -1,10 +1,14 @@
 import shutil
 from dataclasses import replace
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
+import soundfile
 import torch
 
-from asr.corpus.feature_cache import FeatureCache
+from asr.corpus import feature_cache
+from asr.corpus.feature_cache import FeatureCache, shared_recordings
 from asr.features import FeatureConfig, FrontEnd
 
 
@@ -39,3 +43,20 @@ def test_a_torn_entry_is_made_again(row, tmp_path):
     [entry] = (tmp_path / "cache").rglob("*.f16")
     entry.write_bytes(entry.read_bytes()[:500])
     assert torch.equal(cache.load([row])[0], whole)
+
+
+def test_the_rows_of_a_long_recording_are_cached_in_one_pass(row, clips, tmp_path, monkeypatch):
+    soundfile.write(tmp_path / "episode.wav", np.concatenate(clips), 16000)
+    episode = replace(row, audio_filepath=str(tmp_path / "episode.wav"))
+    spans = [(21.5, 2.0), (0.0, 1.25), (3.0, 15.0), (4.01, 0.5)]
+    rows = [replace(episode, offset=offset, duration=duration) for offset, duration in spans]
+    expected = FeatureCache(tmp_path / "one by one", 80).load(rows)
+
+    passes = Mock(wraps=feature_cache.stream_audio)
+    monkeypatch.setattr(feature_cache, "stream_audio", passes)
+    monkeypatch.delattr(feature_cache, "read_audio")
+    cache = FeatureCache(tmp_path / "cache", 80)
+    for _ in range(2):
+        cache.fill(shared_recordings([*rows, row]))
+    assert passes.call_count == 1
+    torch.testing.assert_close(cache.load(rows), expected, atol=0, rtol=0)

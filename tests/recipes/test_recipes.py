@@ -57,12 +57,13 @@ def test_an4_validates_on_rows_taken_out_of_training(tmp_path):
 def test_mboshi_validates_on_the_first_hundred_and_tests_on_dev(tmp_path, folder):
     for name in [*(f"train/ann_{number:03}" for number in range(101)), "dev/bo_1"]:
         make(
-            tmp_path / folder, {f"{name}.mb.cleaned": "ώ\n", f"{name}.fr.cleaned.noPunct": "Été\n"}
+            tmp_path / folder,
+            {f"{name}.mb.cleaned": "ώ\n", f"{name}.fr.cleaned.noPunct": "L&apos; Été\n"},
         )
     parts = load("mboshi")["parts"](tmp_path)
     assert (ids(parts)["train"], len(parts["valid"])) == (["ann_100"], 100)
     [row] = parts["test"]
-    assert (row["text"], row["translation"], row["speaker"]) == ("ώ", "été", "bo")
+    assert (row["text"], row["translation"], row["speaker"]) == ("ώ", "l'été", "bo")
 
 
 def test_aishell_is_downloaded_once_and_each_speaker_is_unpacked(tmp_path, monkeypatch):

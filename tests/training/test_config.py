@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from asr import AsrError
-from asr.training.config import read_settings, resolve_config
+from asr.training.config import read_settings
+from asr.training.defaults import resolve_config
 
 
 def test_assignments_override_the_file_which_overrides_the_size(tmp_path):

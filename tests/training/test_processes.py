@@ -17,7 +17,7 @@ import torch
 import asr
 from asr.config import flattened
 from asr.training import feed, loop
-from asr.training.config import resolve_config
+from asr.training.defaults import resolve_config
 from asr.training.stopping import TrainingStopped
 
 

@@ -49,7 +49,7 @@ def test_the_best_checkpoint_has_the_lowest_error_rate_and_few_others_are_kept(
     manifest, tiny_settings, tmp_path, monkeypatch
 ):
     rates = iter([0.9, 0.8, 0.2, 0.5, 0.4])
-    monkeypatch.setattr(loop, "validate", lambda *_: Validation(next(rates), 1, ("", "")))
+    monkeypatch.setattr(loop, "validate", lambda *_: Validation({"cer": next(rates)}, ("", "")))
     best = asr.train(manifest, tmp_path, settings=tiny_settings(epochs=5, keep_checkpoints=3))
     kept = {path.parent.name: path.read_bytes() for path in tmp_path.glob("checkpoints/*/model.*")}
     assert sorted(kept) == ["epoch-0003", "epoch-0004", "epoch-0005"]
