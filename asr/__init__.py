@@ -6,17 +6,19 @@ from typing import TYPE_CHECKING, Any
 from asr.errors import AsrError
 
 if TYPE_CHECKING:
+    from asr.formats import render
     from asr.metrics.scoring import score
     from asr.training.train import train
     from asr.transcription.loading import load
     from asr.transcription.recognizer import Recognizer
     from asr.transcription.transcript import Segment, Transcript
 
-__all__ = ["AsrError", "Recognizer", "Segment", "Transcript", "load", "score", "train"]
+__all__ = ["AsrError", "Recognizer", "Segment", "Transcript", "load", "render", "score", "train"]
 
 # Imported on first use: torch takes seconds, which scoring and `asr --help` should not pay.
 _HOMES = {
     "load": "asr.transcription.loading",
+    "render": "asr.formats",
     "train": "asr.training.train",
     "Recognizer": "asr.transcription.recognizer",
     "score": "asr.metrics.scoring",

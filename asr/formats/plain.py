@@ -1,0 +1,111 @@
+"""Running text, JSON, and the two tables: TSV and CTM."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from asr.errors import AsrError
+from asr.formats.link import Link
+from asr.formats.timeline import milliseconds, one_line, spoken_segments
+from asr.transcription.transcript import Segment, Span, Transcript, Word
+
+# A paragraph of this length ends at the next pause, or without one at twice the length. A clip is
+# therefore always one line, and the lines printed for many clips can be scored as they are.
+PARAGRAPH_SECONDS = 30
+PARAGRAPH_PAUSE_SECONDS = 0.8
+_SPOKEN_MARKS = "%‰#&§"
+_SCLITE_MARKUP = re.compile(r"[\s{};]+")
+
+
+def as_text(transcript: Transcript, _: Link) -> str:
+    return "".join(paragraphs(transcript.segments)) or "\n"
+
+
+def paragraphs(segments: Iterable[Segment]) -> Iterator[str]:
+    """Lines of running text, each as soon as it is known to be complete."""
+    held: list[Segment] = []
+    for segment in segments:
+        if held:
+            paused = segment.start - held[-1].end >= PARAGRAPH_PAUSE_SECONDS
+            if held[-1].end - held[0].start > PARAGRAPH_SECONDS * (1 if paused else 2):
+                yield _paragraph(held)
+                held = []
+        held.append(segment)
+    if held:
+        yield _paragraph(held)
+
+
+def as_json(transcript: Transcript, _: Link) -> str:
+    whole = {
+        "text": transcript.text,
+        "language": transcript.language,
+        "duration": round(transcript.duration, 3),
+        "segments": [
+            {"id": number, **_segment_object(segment)}
+            for number, segment in enumerate(transcript.segments)
+        ],
+        "missing": [_times(span) for span in transcript.missing],
+    }
+    if transcript.added:
+        whole["added"] = [_segment_object(segment) for segment in transcript.added]
+    return json.dumps(whole, ensure_ascii=False) + "\n"
+
+
+def as_tsv(transcript: Transcript, _: Link) -> str:
+    return "start\tend\ttext\n" + "".join(
+        f"{milliseconds(segment.start)}\t{milliseconds(segment.end)}\t{_cell(segment.text)}\n"
+        for segment in spoken_segments(transcript)
+    )
+
+
+def as_ctm(transcript: Transcript, link: Link) -> str:
+    segments = spoken_segments(transcript)
+    if not all(segment.words for segment in segments):
+        raise AsrError("ctm needs word times; transcribe with word_timestamps=True")
+    name = _field(link.media.stem) if link.media else "audio"
+    return "".join(
+        f"{name} 1 {word.start:.3f} {word.end - word.start:.3f} {text} {word.probability:.3f}\n"
+        for segment in segments
+        for word in segment.words
+        if (text := _field(_without_punctuation(word.word)))
+    )
+
+
+def _paragraph(segments: list[Segment]) -> str:
+    return one_line(Transcript(tuple(segments), language=None, duration=0).text) + "\n"
+
+
+def _segment_object(segment: Segment) -> dict[str, Any]:
+    fields = {**_times(segment), "text": segment.text, "language": segment.language}
+    extras = {"transcript": segment.transcript, "line": segment.line, "match": segment.match}
+    fields |= {key: value for key, value in extras.items() if value is not None}
+    if segment.words:
+        fields["words"] = [
+            {"word": word.word, **_times(word), "probability": round(word.probability, 4)}
+            for word in segment.words
+        ]
+    return fields
+
+
+def _times(span: Span | Segment | Word) -> dict[str, Any]:
+    return {"start": round(span.start, 3), "end": round(span.end, 3)}
+
+
+def _cell(text: str) -> str:
+    """Text that a spreadsheet takes neither for a formula nor for the start of a quoted field."""
+    text = one_line(text)
+    if text.startswith('"'):
+        return '"' + text.replace('"', '""') + '"'
+    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
+
+
+def _without_punctuation(word: str) -> str:
+    """sclite would count a comma at a word's edge as an error."""
+    marks = (c for c in word if unicodedata.category(c)[0] in "PZ" and c not in _SPOKEN_MARKS)
+    return word.strip("".join(marks))
+
+
+def _field(text: str) -> str:
+    return _SCLITE_MARKUP.sub("_", one_line(text))

@@ -1,0 +1,84 @@
+"""Praat's TextGrid."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from asr.corpus.annotations.textgrid import COMMENT_OR_VALUE
+from asr.formats.link import Link
+from asr.formats.timeline import Interval, tiers_of
+from asr.transcription.transcript import Transcript
+
+Label = tuple[float, float, str]  # Start and end in seconds, and text
+
+
+def as_textgrid(transcript: Transcript, _: Link) -> str:
+    tiers = tiers_of(transcript)
+    named = {"segments": tiers.segments}
+    if words := [word for own in tiers.words for word in own]:
+        named["words"] = words
+    if any(tiers.transcripts):
+        named["transcript"] = [
+            replace(segment, text=text)
+            for segment, text in zip(tiers.segments, tiers.transcripts, strict=True)
+        ]
+    lines = [
+        'File type = "ooTextFile"',
+        'Object class = "TextGrid"',
+        "",
+        "xmin = 0",
+        f"xmax = {_number(tiers.end / 1000)}",
+        "tiers? <exists>",
+        f"size = {len(named)}",
+        "item []:",
+    ]
+    for number, (name, intervals) in enumerate(named.items(), start=1):
+        lines += _tier(number, name, list(_end_to_end(intervals, tiers.end)))
+    return "\n".join(lines) + "\n"
+
+
+def with_tiers(source: str, tiers: Mapping[str, Sequence[Label]]) -> str:
+    """A TextGrid's text with more tiers at its end, in the long or short form that it has."""
+    values = (match for match in COMMENT_OR_VALUE.finditer(source) if match[1])
+    size = [next(values) for _ in range(5)][-1]  # After the two types and the two times
+    count = int(float(size[1]))
+    lines: list[str] = []
+    for number, (name, labels) in enumerate(tiers.items(), start=count + 1):
+        lines += _tier(number, name, labels)
+    if "=" not in source[: size.start()].rpartition("\n")[2]:
+        lines = [line.partition(" = ")[2] for line in lines if " = " in line]
+    kept = f"{source[: size.start()]}{count + len(tiers)}{source[size.end() :]}".rstrip("\n")
+    return "\n".join([kept, *lines]) + "\n"
+
+
+def _end_to_end(intervals: Iterable[Interval], end: int) -> Iterator[Label]:
+    """A tier has no holes: a pause is an interval without text."""
+    reached = 0
+    for interval in intervals:
+        if reached < interval.start:
+            yield reached / 1000, interval.start / 1000, ""
+        yield interval.start / 1000, interval.end / 1000, interval.text
+        reached = interval.end
+    if reached < end:
+        yield reached / 1000, end / 1000, ""
+
+
+def _tier(number: int, name: str, labels: Sequence[Label]) -> Iterator[str]:
+    yield f"    item [{number}]:"
+    yield '        class = "IntervalTier"'
+    yield f"        name = {_quoted(name)}"
+    yield f"        xmin = {_number(labels[0][0])}"
+    yield f"        xmax = {_number(labels[-1][1])}"
+    yield f"        intervals: size = {len(labels)}"
+    for place, (start, end, text) in enumerate(labels, start=1):
+        yield f"        intervals [{place}]:"
+        yield f"            xmin = {_number(start)}"
+        yield f"            xmax = {_number(end)}"
+        yield f"            text = {_quoted(text)}"
+
+
+def _number(seconds: float) -> str:
+    return repr(seconds).removesuffix(".0")
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"'
