@@ -1,0 +1,1 @@
+"""Word times for a text that is already known."""
