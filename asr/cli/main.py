@@ -7,10 +7,13 @@ from typing import Any
 
 import click
 
+from asr.cli.align import align
 from asr.cli.evaluate import evaluate
 from asr.cli.export import export
+from asr.cli.plot import plot
 from asr.cli.prepare import prepare
 from asr.cli.score import score
+from asr.cli.serve import serve
 from asr.cli.train import train
 from asr.cli.transcribe import transcribe
 from asr.errors import AsrError
@@ -50,9 +53,12 @@ def main() -> None:
     logger.setLevel(logging.INFO)
 
 
+main.add_command(align)
 main.add_command(evaluate)
 main.add_command(export)
+main.add_command(plot)
 main.add_command(prepare)
 main.add_command(score)
+main.add_command(serve)
 main.add_command(train)
 main.add_command(transcribe)

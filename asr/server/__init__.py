@@ -1,0 +1,1 @@
+"""A model behind OpenAI's audio API, with a page for trying it."""

@@ -1,0 +1,115 @@
+"""The routes."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Coroutine
+from importlib.resources import files
+from typing import Annotated, Any, TypeVar
+
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from starlette.requests import ClientDisconnect
+
+from asr.server import errors
+from asr.server.access import check_access
+from asr.server.engine import Engine
+from asr.server.responses import Answer
+from asr.server.settings import Settings
+from asr.server.uploads import Reception, Upload
+from asr.transcription.options import resolve_options
+
+Result = TypeVar("Result")
+
+PAGE_FILES = {
+    "/": ("index.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/page.js": ("page.js", "text/javascript"),
+}
+PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "connect-src 'self'; media-src blob:; img-src data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def create_app(engine: Engine, settings: Settings) -> FastAPI:
+    # FastAPI's own documentation pages would load scripts from another site.
+    app = FastAPI(openapi_url=None, exception_handlers=errors.HANDLERS)
+    app.include_router(_api(engine, settings))
+    app.include_router(_page())
+    return app
+
+
+def _api(engine: Engine, settings: Settings) -> APIRouter:
+    model, reception = engine.recognizer.model, Reception(settings.limits)
+    card = {
+        "id": settings.model_name,
+        "object": "model",
+        "created": int(time.time()),
+        "owned_by": "asr",
+        "task": settings.options.get("task", model.task),
+    }
+
+    async def allowed(request: Request) -> None:
+        check_access(request.headers, settings.api_key)
+
+    async def received(request: Request) -> AsyncIterator[Upload]:
+        async with reception.receive(request) as upload:
+            yield upload
+
+    async def respond(upload: Upload, defaults: dict[str, Any]) -> Response:
+        options = resolve_options(model, upload.form.options(defaults))
+        answer = Answer(upload.form, options, model)
+        updates = await engine.start(upload, options)
+        if upload.form.stream:
+            return answer.streamed(updates)
+        [transcript] = [update.transcript async for update in updates if update.transcript]
+        return await asyncio.to_thread(answer.whole, transcript)
+
+    router = APIRouter(prefix="/v1", dependencies=[Depends(allowed)])
+
+    @router.post("/audio/transcriptions")
+    async def transcribe(
+        request: Request, upload: Annotated[Upload, Depends(received)]
+    ) -> Response:
+        defaults = {"task": "transcribe", **settings.options}
+        return await _while_connected(request, respond(upload, defaults))
+
+    @router.post("/audio/translations")
+    async def translate(request: Request, upload: Annotated[Upload, Depends(received)]) -> Response:
+        defaults = {**settings.options, "task": "translate"}
+        return await _while_connected(request, respond(upload, defaults))
+
+    @router.get("/models")
+    async def list_models() -> dict[str, Any]:
+        return {"object": "list", "data": [card]}
+
+    @router.get("/models/{any_name:path}")
+    async def describe_model() -> dict[str, Any]:
+        return card
+
+    return router
+
+
+def _page() -> APIRouter:
+    router = APIRouter()
+
+    def add(route: str, name: str, media_type: str) -> None:
+        content = files("asr.server").joinpath("page", name).read_bytes()
+        router.get(route)(lambda: Response(content, headers=PAGE_HEADERS, media_type=media_type))
+
+    for route, (name, media_type) in PAGE_FILES.items():
+        add(route, name, media_type)
+    return router
+
+
+async def _while_connected(request: Request, work: Coroutine[Any, Any, Result]) -> Result:
+    """Give the work up if the client hangs up, which is all that can follow a request's body."""
+    working, hanging_up = asyncio.create_task(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([working, hanging_up], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
+    finally:
+        working.cancel()
+        hanging_up.cancel()

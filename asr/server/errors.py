@@ -1,0 +1,58 @@
+"""Every failure, in the shape of OpenAI's errors."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse
+
+from asr.errors import AsrError
+
+
+class Refusal(HTTPException):
+    """Why a request is turned away. `param` is the form field at fault."""
+
+    def __init__(
+        self,
+        status: int,
+        code: str | None,
+        message: str,
+        *,
+        param: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(status, message, headers)
+        self.code, self.param = code, param
+
+    @classmethod
+    def of(cls, error: Exception) -> "Refusal":
+        match error:
+            case Refusal():
+                return error
+            case HTTPException():
+                return cls(error.status_code, None, error.detail, headers=error.headers)
+            case AsrError():
+                return cls(400, "invalid_value", str(error))
+            case ClientDisconnect():
+                return cls(499, None, "the client has gone")
+        # The text of any other error is for the log alone: it may hold the server's paths.
+        return cls(500, None, "the server failed on this request, and its log says why")
+
+    def body(self) -> dict[str, Any]:
+        kind = "server_error" if self.status_code >= 500 else "invalid_request_error"
+        if self.status_code == 429:
+            kind = "rate_limit_error"
+        error = {"message": self.detail, "type": kind, "param": self.param, "code": self.code}
+        return {"error": error}
+
+
+async def error_response(_: Request, error: Exception) -> JSONResponse:
+    refusal = Refusal.of(error)
+    return JSONResponse(refusal.body(), refusal.status_code, refusal.headers)
+
+
+# Only errors that fall through to the last are also logged with a traceback.
+HANDLERS: dict[Any, Any] = dict.fromkeys(
+    [HTTPException, AsrError, ClientDisconnect, Exception], error_response
+)

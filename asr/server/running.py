@@ -1,0 +1,57 @@
+"""Putting the app on a socket."""
+
+import socket
+import threading
+
+import uvicorn
+
+from asr.server.app import create_app
+from asr.server.engine import Engine
+from asr.server.settings import Settings
+from asr.transcription.options import resolve_options
+from asr.transcription.recognizer import Recognizer
+
+# Requests that are under way when the server is stopped have this long to finish.
+GRACE_SECONDS = 5
+
+
+class Server:
+    def __init__(self, recognizer: Recognizer, settings: Settings, listener: socket.socket) -> None:
+        resolve_options(recognizer.model, settings.options)  # A bad default is refused at once.
+        self.engine = Engine(recognizer, settings.limits.minutes)
+        self._listener = listener
+        config = uvicorn.Config(
+            create_app(self.engine, settings),
+            log_config=None,
+            access_log=False,
+            lifespan="off",
+            ws="none",
+            server_header=False,
+            timeout_graceful_shutdown=GRACE_SECONDS,
+        )
+        self._http = uvicorn.Server(config)
+
+    @property
+    def url(self) -> str:
+        host, port = self._listener.getsockname()[:2]
+        return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+    def run(self) -> None:
+        """Serve until stopped. The model runs on this thread, which has torch's thread pool."""
+        http = threading.Thread(target=self._serve_http, name="http")
+        http.start()
+        try:
+            self.engine.run()
+        finally:
+            self.stop()
+            http.join()
+
+    def stop(self) -> None:
+        """Safe from any thread, and from a signal handler."""
+        self._http.should_exit = True
+
+    def _serve_http(self) -> None:
+        try:
+            self._http.run([self._listener])
+        finally:
+            self.engine.batcher.stop()
