@@ -66,10 +66,10 @@ def as_ctm(transcript: Transcript, link: Link) -> str:
         raise AsrError("ctm needs word times; transcribe with word_timestamps=True")
     name = _field(link.media.stem) if link.media else "audio"
     return "".join(
-        f"{name} 1 {word.start:.3f} {word.end - word.start:.3f} {text} {word.probability:.3f}\n"
+        f"{name} 1 {word.start:.3f} {word.end - word.start:.3f} {word.word} {word.probability:.3f}\n"
         for segment in segments
-        for word in segment.words
-        if (text := _field(_without_punctuation(word.word)))
+        for written in segment.words
+        for word in _bare_words(written)
     )
 
 
@@ -101,9 +101,18 @@ def _cell(text: str) -> str:
     return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
 
 
+def _bare_words(word: Word) -> Iterator[Word]:
+    """A sign that stands alone, such as &, shares the time of the word before it."""
+    texts = list(filter(None, map(_without_punctuation, one_line(word.word).split())))
+    step = (word.end - word.start) / max(len(texts), 1)
+    for place, text in enumerate(texts):
+        start = word.start + place * step
+        yield Word(_field(text), start, start + step, word.probability)
+
+
 def _without_punctuation(word: str) -> str:
     """sclite would count a comma at a word's edge as an error."""
-    marks = (c for c in word if unicodedata.category(c)[0] in "PZ" and c not in _SPOKEN_MARKS)
+    marks = (c for c in word if unicodedata.category(c)[0] == "P" and c not in _SPOKEN_MARKS)
     return word.strip("".join(marks))
 
 

@@ -1,64 +1,276 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
+import threading
+from dataclasses import replace
 
+import av
+import numpy as np
+import pytest
+import soundfile
 from click.testing import CliRunner
 
 import asr
 from asr.cli.main import main
+from asr.formats import FORMATS
+from asr.transcription.recognizer import Recognizer
+from asr.transcription.transcript import Segment, Span, Transcript, Update
+
+NO_MODEL = ["--model", "nowhere"]  # With this, a run succeeds only if it loads no model.
 
 
-def run(*arguments):
-    return CliRunner().invoke(main, [str(argument) for argument in arguments])
+@pytest.fixture
+def run(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*arguments, **keywords):
+        words = ["transcribe", "--model", tiny_model, *arguments]
+        return CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False, **keywords)
+
+    return invoke
 
 
-def test_bad_files_are_named_and_the_others_are_done(tiny_model, samples, tmp_path):
+@pytest.fixture
+def record(clips, tmp_path):
+    """Saves a sample under a name."""
+
+    def save(name, number=0):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        soundfile.write(tmp_path / name, clips[number], 16_000)
+        return name
+
+    return save
+
+
+@pytest.fixture(scope="module")
+def texts(tiny_model, clips):
+    lines = [f"{each.text}\n" for each in asr.load(tiny_model).transcribe_all(clips[:3])]
+    assert len(set(lines)) == 3
+    return lines
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("[!.]*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_text("utf-8") for path in files}
+
+
+def test_bad_files_are_named_and_the_others_are_done(run, record, texts, tmp_path):
     (tmp_path / "notes.wav").write_text("no audio here")
-    good = [samples[0].audio_filepath, samples[1].audio_filepath]
-    result = run("transcribe", good[0], tmp_path / "notes.wav", good[1], "--model", tiny_model)
-    assert result.exit_code == 1
-    assert result.stdout.splitlines() == [t.text for t in asr.load(tiny_model).transcribe_all(good)]
-    assert result.stderr.count("\n") == 1
-    assert "notes.wav" in result.stderr
+    (tmp_path / "empty.wav").touch()
+    (tmp_path / "bare").mkdir()
+    soundfile.write("nan.wav", np.full(16_000, np.nan), 16_000, "FLOAT")
+    with av.open("mute.mp4", "w") as video:
+        stream = video.add_stream("mpeg4", rate=1, width=16, height=16)
+        video.mux([*stream.encode(av.VideoFrame(16, 16, "yuv420p")), *stream.encode()])
+    causes = {
+        "notes.wav": "not an audio",
+        "empty.wav": "empty",
+        "nan.wav": "NaN",
+        "mute.mp4": "no audio track",
+        "absent.wav": "No such file",
+        "bare": "no audio or video files",
+    }
+    inputs = [record("one.wav", 0), *causes, record("two.wav", 1)]
+    printed, written = run(*inputs), run(*inputs, "--output-dir", "out")
+    assert printed.stdout == texts[0] + texts[1]
+    assert contents(tmp_path / "out") == {"one.txt": texts[0], "two.txt": texts[1]}
+    for result in (printed, written):
+        messages = dict(line.split(": ", 2)[1:] for line in result.stderr.splitlines())
+        assert (result.exit_code, messages.keys()) == (1, causes.keys())
+        assert all(causes[name] in message for name, message in messages.items())
 
 
-def test_json_has_whispers_shape_and_underscores_spell_flags_too(tiny_model, samples, tmp_path):
-    flags = ["--model", tiny_model, "--output_format", "json", "--output_dir", tmp_path]
-    assert run("transcribe", samples[0].audio_filepath, *flags).exit_code == 0
-    written = json.loads((tmp_path / "sample-01.json").read_text())
-    [segment] = written["segments"]
-    assert (written["language"], written["text"]) == ("en", segment["text"])
-    assert (segment["start"], segment["end"]) == (0, samples[0].duration)
+def test_a_damaged_file_gives_its_text_and_is_never_taken_for_finished(run, clips, tmp_path):
+    pause = np.zeros(16_000, np.float32)
+    soundfile.write("talk.flac", np.concatenate([x for c in clips[:4] for x in (c, pause)]), 16_000)
+    whole = (tmp_path / "talk.flac").read_bytes()
+    (tmp_path / "talk.flac").write_bytes(whole[: len(whole) // 2])
+    for _ in range(2):
+        result = run("talk.flac", "--output-dir", "out")
+        assert result.exit_code == 1
+        assert "talk.flac: damaged or cut off after" in result.stderr
+    part = contents(tmp_path / "out")["talk.txt"]
+    assert part.strip()
+
+    shutil.copytree("out", "edited")
+    (tmp_path / "edited/talk.txt").write_text("corrected")
+    (tmp_path / "talk.flac").write_bytes(whole)
+    assert run("talk.flac", "--output-dir", "out").exit_code == 0
+    assert len(contents(tmp_path / "out")["talk.txt"]) > len(part)
+    assert run("talk.flac", "--output-dir", "edited").exit_code == 1
+    assert contents(tmp_path / "edited") == {"talk.txt": "corrected"}
 
 
-def test_no_output_is_overwritten_unless_asked(tiny_model, samples, tmp_path):
-    corrected = tmp_path / "sample-01.txt"
-    corrected.write_text("corrected by hand")
-    inputs = [samples[0].audio_filepath, samples[1].audio_filepath]
-    flags = ["--model", tiny_model, "--output-dir", tmp_path]
-    result = run("transcribe", *inputs, *flags)
-    assert (result.exit_code, corrected.read_text()) == (1, "corrected by hand")
-    assert (tmp_path / "sample-02.txt").exists()
-    assert run("transcribe", *inputs, *flags, "--overwrite").exit_code == 0
-    assert corrected.read_text() != "corrected by hand"
+def test_no_output_is_overwritten_unless_asked(run, record, texts, tmp_path):
+    (tmp_path / "one.srt").write_text("corrected by hand")
+    arguments = [record("one.wav"), "--output-format", "srt,txt", "--output-dir", "."]
+    assert "one.srt is already there" in run(*arguments).stderr
+    assert (tmp_path / "one.srt").read_text() == "corrected by hand"
+    assert (tmp_path / "one.txt").read_text() == texts[0]
+    assert run(*arguments, "--overwrite").exit_code == 0
+    assert "-->" in (tmp_path / "one.srt").read_text()
 
 
-def test_two_inputs_never_share_an_output(tiny_model, samples, tmp_path):
-    twin = shutil.copy(samples[1].audio_filepath, tmp_path / "sample-01.flac")
-    flags = ["--model", tiny_model, "--output-dir", tmp_path, "--overwrite"]
-    result = run("transcribe", samples[0].audio_filepath, twin, *flags)
-    assert result.exit_code == 1
-    assert str(twin) in result.stderr
-    assert "train" in (tmp_path / "sample-01.txt").read_text()
+@pytest.mark.parametrize("together", [True, False])
+def test_namesakes_each_get_a_file_and_keep_it(run, record, texts, tmp_path, together):
+    inputs = [record(name, n) for n, name in enumerate(["a/talk.wav", "b/Talk.wav", "a/talk.flac"])]
+    for group in [inputs] if together else [[each] for each in inputs]:
+        result = run(*group, "--output-dir", "out")
+        assert result.exit_code == 0
+    assert "talk-a-flac.txt" in result.stderr
+    expected = dict(zip(["talk.txt", "Talk-b-wav.txt", "talk-a-flac.txt"], texts, strict=True))
+    assert contents(tmp_path / "out") == expected
+    assert run(*inputs[::-1], "--output-dir", "out", *NO_MODEL).exit_code == 0
+    assert run(*inputs[:0:-1], "--output-dir", "out", "--overwrite").exit_code == 0
+    assert contents(tmp_path / "out") == expected
 
 
-def test_a_missing_model_is_one_message(samples, tmp_path):
-    result = run("transcribe", samples[0].audio_filepath, "--model", tmp_path / "nowhere")
-    assert result.exit_code == 1
-    assert result.stderr.startswith(f"Error: {tmp_path / 'nowhere'}: no such model")
+def test_a_folder_is_mirrored_without_hidden_or_other_files(run, record, texts, tmp_path):
+    for number, name in enumerate(["in/one.WAV", "in/deep/er/one.flac", "in/-v1.2 會議.wav"]):
+        record(name, number)
+    record("in/.hidden.wav"), record("in/.cache/two.wav")
+    (tmp_path / "in/notes.txt").write_text("no audio here")
+    result = run("in", "in/one.WAV", "--output-dir", "out")
+    assert (result.exit_code, result.output) == (0, "")
+    names = ["one.txt", "deep/er/one.txt", "-v1.2 會議.txt"]
+    assert contents(tmp_path / "out") == dict(zip(names, texts, strict=True))
 
 
-def test_help_does_not_import_torch():
-    check = "import sys, asr.cli.main; sys.exit('torch' in sys.modules)"
+def test_an_interrupted_job_is_finished_by_the_same_command(run, record, tmp_path):
+    for number in range(3):
+        record(f"in/{number}.wav", number)
+    arguments = ["in", "--output-format", "txt", "--output-format", "srt", "--output-dir"]
+    assert run(*arguments, "whole").exit_code == 0
+
+    flushes = iter([True] * 3)
+
+    def die_at_the_fourth_file(_):
+        if not next(flushes, False):
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", die_at_the_fourth_file)
+        assert run(*arguments, "out").exit_code != 0
+    whole, out = contents(tmp_path / "whole"), tmp_path / "out"
+    assert contents(out) == {name: whole[name] for name in ("0.txt", "0.srt", "1.txt")}
+
+    (out / ".1.srt.99.partial").write_text("left by a kill")
+    (out / "1.txt").write_text("corrected")
+    result = run(*arguments, "out")
+    assert result.exit_code == 0
+    assert "Skipped 1 of 3" in result.stderr
+    assert contents(out) == whole | {"1.txt": "corrected"}
+    assert not list(out.glob("*.partial"))
+
+    shutil.move("in", "moved")
+    assert run("moved", *arguments[1:], "out", *NO_MODEL).exit_code == 0
+
+
+def test_a_file_for_other_audio_or_another_task_is_not_taken_for_finished(run, record, texts):
+    arguments = [record("one.wav", 0), "--output-dir", "."]
+    assert run(*arguments).exit_code == 0
+    translated = run(*arguments, "--task", "translate")
+    record("one.wav", 1)
+    for result, cause in [(translated, "another job"), (run(*arguments), "changed")]:
+        assert result.exit_code == 1
+        assert cause in result.stderr
+
+
+def test_all_formats_are_written_at_once(run, record, tmp_path):
+    assert run(record("one.wav"), "--output_format", "all", "--output_dir", "out").exit_code == 0
+    written = contents(tmp_path / "out")
+    assert written.keys() == {f"one.{each.extension}" for each in FORMATS.values()}
+    assert len(written["one.ctm"].splitlines()) == len(written["one.txt"].split())
+    assert 'RELATIVE_MEDIA_URL="../one.wav"' in written["one.eaf"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "has_words"),
+    [
+        ([], False),
+        (["--word-timestamps"], True),
+        (["--word_timestamps", "True"], True),
+        (["--word_timestamps", "False"], False),
+        (["--word_timestamps=true", "--initial_prompt", ""], True),
+    ],
+)
+def test_whispers_spellings_work(run, record, texts, flags, has_words):
+    written = json.loads(run(*flags, record("one.wav"), "--output_format", "json").stdout)
+    assert written["text"] == texts[0].strip()
+    assert ("words" in written["segments"][0]) == has_words
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["-f", "docx"], "no format is called 'docx'"),
+        (["-f", "srt,vtt"], "need an --output-dir"),
+        (["-o", "one.wav/out"], "cannot be made"),
+        ([], "nowhere: no such model"),
+    ],
+)
+def test_a_mistake_is_found_before_any_decoding(run, record, flags, cause):
+    result = run(record("one.wav"), *flags, *NO_MODEL)
+    assert result.exit_code != 0
+    assert cause in result.stderr
+
+
+def test_standard_input_takes_a_wav_without_a_length_and_an_mp4(
+    run, record, clips, texts, tmp_path
+):
+    wav = bytearray((tmp_path / record("one.wav")).read_bytes())
+    wav[4:8] = wav[40:44] = b"\xff" * 4
+    with av.open("one.mp4", "w") as container:
+        stream = container.add_stream("alac", rate=16_000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(clips[0][None], "fltp", "mono")
+        frame.sample_rate = 16_000
+        container.mux([*stream.encode(frame), *stream.encode()])
+    assert run("-", input=bytes(wav)).stdout == texts[0]
+    assert run("-", "-o", "out", input=(tmp_path / "one.mp4").read_bytes()).exit_code == 0
+    assert contents(tmp_path / "out") == {"stdin.txt": texts[0]}
+    assert run("-", input=b"words").stderr.startswith("Error: standard input: not an audio")
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="there are no named pipes")
+def test_a_named_pipe_is_read(run, record, texts, tmp_path):
+    os.mkfifo("pipe")
+    audio = (tmp_path / record("one.flac")).read_bytes()
+    threading.Thread(target=(tmp_path / "pipe").write_bytes, args=[audio], daemon=True).start()
+    assert run("pipe").stdout == texts[0]
+
+
+def test_text_is_printed_as_it_is_decoded_and_missing_speech_with_its_times(
+    run, record, monkeypatch
+):
+    segments = tuple(Segment(40 * n, 40 * n + 35, f"Part {n}.", "en") for n in range(3))
+    transcript = Transcript(segments, "en", 4000, missing=(Span(3601.5, 3605),))
+    printed = []
+
+    def stream(*_, **__):
+        for update in [
+            Update(0, 80, segments[:2]),
+            Update(0, 4000, segments[2:], transcript),
+            Update(1, 1, transcript=replace(transcript, segments=(), missing=())),
+        ]:
+            yield update
+            printed.append(sys.stdout.buffer.getvalue().decode())
+
+    monkeypatch.setattr(Recognizer, "stream", stream)
+    result = run(record("one.wav"), record("two.wav"))
+    assert printed == ["Part 0.\n", "Part 0.\nPart 1.\nPart 2.\n"]
+    assert result.stdout == printed[-1] + "\n"
+    assert result.stderr == (
+        "Warning: one.wav: no text for the speech from 01:00:01.500 to 01:00:05.000\n"
+    )
+
+
+def test_neither_help_nor_a_finished_job_imports_anything_heavy(run, record):
+    assert run(record("one.wav"), "-o", "out").exit_code == 0
+    check = (
+        "import sys; from asr.cli.main import main\n"
+        "try: main(['transcribe', 'one.wav', '-o', 'out'])\n"
+        "finally: assert not {'torch', 'numpy', 'av', 'rich'} & set(sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
