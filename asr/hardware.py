@@ -53,3 +53,9 @@ def training_dtype(device: torch.device) -> torch.dtype:
 def inference_dtype(device: torch.device) -> torch.dtype:
     """With no gradients to underflow, float16 is the more precise half, and every GPU has it."""
     return torch.float16 if device.type == "cuda" else training_dtype(device)
+
+
+def free_gpu_bytes(device: torch.device) -> int:
+    """With what torch holds for reuse."""
+    unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + unused

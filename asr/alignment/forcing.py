@@ -15,9 +15,9 @@ from asr.alignment.text import Text
 from asr.audio import AudioSource
 from asr.transcription import scheduling
 from asr.transcription.attempts import Attempt
-from asr.transcription.decoding import Timing
 from asr.transcription.options import Options
 from asr.transcription.recognizer import Recognizer
+from asr.transcription.timing import Timing
 from asr.transcription.transcript import Word
 from asr.transcription.windows import PAUSE_PROBABILITY, Window
 from asr.transcription.words import timed_words

@@ -7,7 +7,7 @@ from asr.model.network import Network
 
 # int8 multiplies twice as fast as bfloat16 and has half the bytes to read, but its input has to
 # be rounded first. That pays for wide layers that read frames, and in a step for large layers.
-INT8_LEAST_WIDTH = 384
+INT8_LEAST_WIDTH = 512  # Rounding costs the narrower whisper-tiny five times as much as base.
 INT8_LEAST_STEP_WEIGHTS = 1_500_000
 
 
@@ -43,25 +43,27 @@ class Int8Linear(nn.Module):
             rounded.copy_((given / scales[:, None]).round_())
         self.packed = torch.ops.onednn.qlinear_prepack(weight, None)
         self.zero_points = torch.zeros(len(weight), dtype=torch.long)
-        self.zero = torch.tensor([self.ZERO], dtype=torch.bfloat16)
         self.bias = None if linear.bias is None else linear.bias.bfloat16()
 
     def forward(self, rows: Tensor) -> Tensor:
         # Without its sign bit a float sorts as an integer does, and that is four times as quick.
         peaks = (rows.view(torch.int16) & 0x7FFF).amax(-1, keepdim=True).view(torch.bfloat16)
         scales = peaks.div_(self.STEPS).clamp_(min=1e-12)
-        rounded = torch.addcdiv(self.zero, rows, scales).round_().to(torch.uint8)
+        rounded = (rows / scales).round_().add_(self.ZERO).to(torch.uint8)
         sums = torch.ops.onednn.qlinear_pointwise.default(
             *(rounded, 1.0, self.ZERO, self.packed, self.scales, self.zero_points),
             *(None, 1.0, 0, torch.bfloat16, "none", [], ""),  # No bias, rescaling or activation
         )
         if self.bias is None:
             return sums.mul_(scales)
-        return torch.addcmul(self.bias, sums, scales, out=sums)
+        return sums.mul_(scales).add_(self.bias)
 
 
 def pack_linears(network: Network) -> None:
     """Swap in packed layers, after which the network cannot be trained, moved or saved."""
+    # What all tokens' weights have in common moves all scores alike, and would only cost precision.
+    output = network.decoder.output
+    output.weight = nn.Parameter(output.weight - output.weight.mean(0), requires_grad=False)
     for name, layer in list(network.named_modules()):
         if isinstance(layer, nn.Linear):
             reads_frames = name.startswith("encoder") or name.endswith(".key_value")

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from asr.audio import SAMPLE_RATE, Samples
 from asr.checkpoint import SpeechModel
 from asr.features import HOP_LENGTH
-from asr.model.attention import SelfAttention, attend, split_heads
+from asr.model import kernels
+from asr.model.attention import CrossAttention, SelfAttention, split_heads
 from asr.transcription.options import writes_characters
 
 Kind = Literal["encoder", "decoder", "cross"]
@@ -28,31 +29,33 @@ def attention_weights(
         samples = np.pad(samples, (0, int(model.window_seconds * SAMPLE_RATE) - len(samples)))
     log_mel, lengths = model.front_end.log_mel([samples])
     features = model.front_end.normalize(log_mel, lengths)
-    if kind == "encoder":
-        with _watching(network.encoder, layers) as watched:
-            network.encoder(features, lengths)
-        return [weights[0, :, :frames, :frames] for weights in watched]
-    state = network.decoder.start(*network.encoder(features, lengths))
-    state.watched = []
-    with _watching(network.decoder, layers) as watched:
-        network.decoder(torch.tensor([tokens], device=features.device), state)
-    if kind == "cross":
-        return [state.watched[layer][0, :, :, :frames] for layer in layers]
-    return [weights[0] for weights in watched]
+    stack = network.encoder if kind == "encoder" else network.decoder
+    with _watching(stack, CrossAttention if kind == "cross" else SelfAttention, layers) as watched:
+        network(features, lengths, torch.tensor([tokens], device=features.device))
+    queries = frames if kind == "encoder" else None
+    keys = None if kind == "decoder" else frames
+    return [weights[0, :, :queries, :keys] for weights in watched]
 
 
 @contextmanager
-def _watching(stack: nn.Module, layers: Sequence[int]) -> Iterator[list[Tensor]]:
-    """Collects the self-attention of these layers, which the network itself does not keep."""
+def _watching(
+    stack: nn.Module, kind: type[nn.Module], layers: Sequence[int]
+) -> Iterator[list[Tensor]]:
+    """Collects the weights of these layers, which the network itself does not keep."""
     watched: list[Tensor] = []
 
-    def look(attention: SelfAttention, arguments: tuple[Any, ...]) -> None:
-        sequence, bias = arguments[:2]
-        query, key, value = split_heads(attention.query_key_value(sequence), 3, attention.heads)
-        attend(query, key, value, bias, watched)
+    def look(attention: SelfAttention | CrossAttention, arguments: tuple[Any, ...]) -> None:
+        if isinstance(attention, SelfAttention):
+            sequence, bias, *_ = arguments
+            query, key, _ = split_heads(attention.query_key_value(sequence), 3, attention.heads)
+        else:
+            sequence, state, layer = arguments
+            query = split_heads(attention.query(sequence), 1, attention.heads)[0]
+            key, bias = state.memory[layer].key, state.memory_bias
+        watched.append(kernels.attention_weights(query, key, bias))
 
-    attentions = [part for part in stack.modules() if isinstance(part, SelfAttention)]
+    attentions = [part for part in stack.modules() if isinstance(part, kind)]
     with ExitStack() as hooks:
         for attention in (attentions[layer] for layer in layers):
-            hooks.enter_context(attention.register_forward_pre_hook(look))
+            hooks.enter_context(attention.register_forward_pre_hook(look))  # type: ignore[arg-type]
         yield watched

@@ -5,23 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from asr.checkpoint import SpeechModel
 from asr.features import FRAMES_PER_SECOND
-from asr.model.padding import Padding
-from asr.model.state import DecoderState, Memory
 from asr.search.beam import Hypothesis, Request, search
 from asr.search.filters import BanTokens, FavourPhrases, LogitFilter
 from asr.text.characters import BOUNDARY
+from asr.transcription.encoding import encode_frames
 from asr.transcription.options import Options, ctc_writes
 from asr.transcription.timing import Timing, Trace, time_by_attention, time_by_ctc
-
-# A CPU encodes this many frames at a time, which keeps a layer's activations in its cache.
-CPU_ENCODER_FRAMES = 4000
 
 
 @dataclass(frozen=True)
@@ -50,7 +45,6 @@ def token_limits(model: SpeechModel, encoder_frames: Tensor, prompt_length: int)
 
 
 class EncodedBatch:
-    @torch.inference_mode()
     def __init__(
         self, model: SpeechModel, log_mel: Tensor, lengths: Tensor, options: Options
     ) -> None:
@@ -58,7 +52,9 @@ class EncodedBatch:
         self.decoder, self.tokenizer = model.network.decoder, model.tokenizer
         self.frame_seconds = model.network.encoder.subsampling.factor / FRAMES_PER_SECOND
         self.language_codes = list(options.languages or self.tokenizer.language_tokens)
-        self._encode(log_mel, lengths)
+        self.state, self.lengths, self.ctc_logits = encode_frames(
+            model.front_end, model.network, log_mel, lengths, with_ctc=model.ctc_transcribes
+        )
 
     @torch.inference_mode()
     def language_scores(self, spans: Sequence[NDArray[np.floating]] = ()) -> NDArray[np.float32]:
@@ -160,36 +156,10 @@ class EncodedBatch:
         assert state.queries is not None
         traces = []
         for row, (prompt, text) in enumerate(zip(prompts, texts, strict=True)):
-            place, choosing = (
-                state.order.index(row),
-                slice(len(prompt) - 1, len(prompt) + len(text)),
-            )
+            place = state.order.index(row)
+            choosing = slice(len(prompt) - 1, len(prompt) + len(text))
             logits = self.decoder.output(vectors[place, choosing]).float()
             logits[:, self.tokenizer.banned] = -torch.inf
             probabilities = logits.softmax(1)[range(len(text)), text].tolist()
             traces.append(Trace(state.queries[:, place, choosing], probabilities))
         return traces
-
-    def _encode(self, log_mel: Tensor, lengths: Tensor) -> None:
-        model, count = self.model, len(log_mel)
-        factor = model.network.encoder.subsampling.factor
-        self.lengths = -(-lengths // factor)
-        frames = int(self.lengths.max())
-        head = model.network.ctc_head if model.ctc_transcribes else None
-        memory: list[Memory] = []
-        outputs = []
-        step = max(1, CPU_ENCODER_FRAMES // log_mel.shape[1]) if log_mel.is_cpu else count
-        for rows in (slice(start, start + step) for start in range(0, count, step)):
-            own = log_mel[rows, : int(lengths[rows].max())]
-            encoded, counts = model.network.encoder(
-                model.front_end.normalize(own, lengths[rows]), lengths[rows]
-            )
-            parts = self.decoder.start(encoded, counts).memory
-            memory = memory or [part.room_for(count, frames) for part in parts]
-            for layer, part in zip(memory, parts, strict=True):
-                layer.fill(rows, part)
-            if head is not None:
-                outputs.append(F.pad(encoded, (0, 0, 0, frames - encoded.shape[1])))
-        bias = Padding(self.lengths, memory[0].value[:, 0]).bias
-        self.state = DecoderState(memory, bias, list(range(count)))
-        self.ctc_logits = head(torch.cat(outputs), self.lengths) if head else None

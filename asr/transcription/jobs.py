@@ -148,7 +148,7 @@ class Job:
         ]
 
     def _writes_chinese(self, reading: Reading) -> bool:
-        if writes_characters(self.model):  # It writes as its corpus does, unless told otherwise.
+        if writes_characters(self.model) or self.model.script:  # It writes as its corpus does.
             return self.options.script is not None
         return self.options.task == "transcribe" and reading.language in chinese.LANGUAGES
 

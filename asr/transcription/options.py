@@ -77,7 +77,7 @@ def _with_language_codes(model: SpeechModel, options: Options) -> Options:
         raise AsrError("give either language or languages, not both")
     names = options.languages or tuple(filter(None, [options.language or model.language]))
     codes = tuple(dict.fromkeys(map(model.tokenizer.language_code, names)))
-    script = options.script or next(filter(None, map(script_of_language, names)), None)
+    script = options.script or next(filter(None, map(script_of_language, names)), model.script)
     if len(codes) == 1:
         return replace(options, language=codes[0], languages=(), script=script)
     if codes and not model.tokenizer.language_tokens:

@@ -16,7 +16,7 @@ from asr.transcription.scheduling import read_all
 from asr.transcription.transcript import Segment, Transcript, Update
 
 # This much speech is gathered before decoding. More makes better batches and takes more memory.
-POOL_SECONDS = 600
+POOL_SECONDS = {"cpu": 600, "cuda": 3600}
 
 
 @dataclass
@@ -114,7 +114,7 @@ class Recognizer:
             while not job.is_read:
                 pool.append(Turn.of(job))
                 seconds += pool[-1].seconds
-                if seconds >= POOL_SECONDS:
+                if seconds >= POOL_SECONDS[self.model.front_end.mean.device.type]:
                     yield from self.take_turns(pool)
                     pool, seconds = [], 0.0
         yield from self.take_turns(pool)

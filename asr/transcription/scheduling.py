@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,9 @@ import torch
 
 from asr.audio import SAMPLE_RATE, Samples
 from asr.checkpoint import SpeechModel
+from asr.errors import AsrError
 from asr.features import HOP_LENGTH
+from asr.hardware import free_gpu_bytes
 from asr.search.beam import Hypothesis
 from asr.search.loops import looping_tail
 from asr.transcription.attempts import Attempt, Reading
@@ -27,7 +30,8 @@ SHORT_WINDOW_SECONDS = 12
 TOKENS_PER_SECOND = 50
 
 # Bounds on a batch: the bytes of cross-attention memory, and the rows that the decoder steps.
-BATCH_BYTES = {"cpu": 600e6, "cuda": 2e9}
+CPU_BATCH_BYTES = 600e6
+GPU_MEMORY_SHARE = 0.4
 BATCH_ROWS = {"cpu": 640, "cuda": 2560}
 # A CPU reads the padding of a batch's memory at every step, and the weights once for all its rows.
 CPU_LEAST_FILL = 0.7
@@ -42,7 +46,7 @@ def read_all(model: SpeechModel, attempts: Sequence[Attempt]) -> list[Reading]:
     readings: dict[int, Reading] = {}
     for options, lengths in groups.items():
         for batch in batches(model, lengths, options):
-            results = _read_batch(model, [attempts[place] for place in batch], options)
+            results = _read_in_memory(model, [attempts[place] for place in batch], options)
             readings.update(zip(batch, results, strict=True))
     return [readings[place] for place in range(len(attempts))]
 
@@ -76,6 +80,19 @@ def batches(model: SpeechModel, lengths: dict[int, int], options: Options) -> It
         size = math.ceil(alike / batch_count)
         yield waiting[:size]
         waiting = waiting[size:]
+
+
+def _read_in_memory(model: SpeechModel, attempts: list[Attempt], options: Options) -> list[Reading]:
+    """Another program may have taken the GPU's memory since the batch was planned."""
+    with suppress(torch.OutOfMemoryError):
+        return _read_batch(model, attempts, options)
+    if len(attempts) == 1:
+        raise AsrError(
+            f"{model.front_end.mean.device} has too little free memory for one window; "
+            "choose a smaller model or beam, or the device cpu"
+        )
+    halves = attempts[: len(attempts) // 2], attempts[len(attempts) // 2 :]
+    return [reading for half in halves for reading in _read_in_memory(model, half, options)]
 
 
 def _read_batch(model: SpeechModel, attempts: list[Attempt], options: Options) -> list[Reading]:
@@ -137,5 +154,6 @@ def _batch_size(model: SpeechModel, sample_count: int, options: Options) -> int:
     values = 2 * config.decoder_layers * config.width * (frames + cached_tokens)
     if model.network.ctc_head is not None:
         values += 4 * frames * model.network.ctc_head.projection.out_features
-    by_memory = BATCH_BYTES[weight.device.type] / (values * weight.element_size())
+    budget = CPU_BATCH_BYTES if weight.is_cpu else GPU_MEMORY_SHARE * free_gpu_bytes(weight.device)
+    by_memory = budget / (values * weight.element_size())
     return max(1, int(min(by_memory, BATCH_ROWS[weight.device.type] / options.beam_size)))

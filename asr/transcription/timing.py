@@ -71,22 +71,24 @@ def time_by_attention(
     scores = keys[0][0].new_zeros(
         len(traces), int(counts.max()), int(lengths.max()), dtype=torch.float
     )
+    attention = []
     for row, (trace, layers, length) in enumerate(zip(traces, keys, lengths.tolist(), strict=True)):
         queries = trace.queries.unflatten(2, (model.network.config.heads, -1))
         heads = _alignment_heads(model)
         query = torch.stack([queries[layer, :, head] for layer, head in heads])
         key = torch.stack([layers[layer][head, :length].T for layer, head in heads]).mT
         weights = attention_weights(query.float(), key.float())
+        attention.append(weights.mean(0))
         scores[row, : query.shape[1], :length] = _standing_out(weights)
     scores = scores.cpu()
     edges = best_path(scores, torch.zeros(scores.shape[:2], dtype=torch.long), counts, lengths)
     timings = []
-    for trace, table, frames in zip(traces, scores.numpy(), edges.numpy(), strict=True):
+    for trace, weights, frames in zip(traces, attention, edges.numpy(), strict=True):
         count = len(trace.probabilities)
         starts, ends = frames[:count], frames[1 : count + 1]
         peaks = [
             start + row[start:end].argmax() if end > start else start
-            for row, start, end in zip(table, starts, ends, strict=False)
+            for row, start, end in zip(weights.cpu().numpy(), starts, ends, strict=False)
         ]
         times = np.array([starts, peaks, ends]) * frame_seconds
         timings.append(Timing(times[0], times[1], times[2], np.array(trace.probabilities)))

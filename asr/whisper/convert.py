@@ -48,14 +48,10 @@ STACKS = {
 
 def load_whisper(folder: Path) -> SpeechModel:
     published = json.loads((folder / "config.json").read_bytes())
-    mels = published["num_mel_bins"]
-    front_end = FrontEnd(FeatureConfig(mels=mels, centering="none"))
-    front_end.mean.fill_(-4)
-    front_end.deviation.fill_(4)
     weights: dict[str, Tensor] = {}
     for shard in _weight_files(folder):
         weights |= safetensors.torch.load_file(shard)
-    network = Network.from_weights(_model_config(published), mels, _our_weights(weights))
+    front_end, network = convert(published, weights)
     tuned = json.loads(path.read_bytes()) if (path := folder / TUNING_FILE).exists() else {}
     tuning = Tuning(tuned["task"], tuned["borrowed"]) if tuned else Tuning()
     tokenizer = WhisperTokenizer(folder, published, tuning)
@@ -72,6 +68,17 @@ def load_whisper(folder: Path) -> SpeechModel:
         alignment_heads=heads,
         script=tuned.get("script"),
     )
+
+
+def convert(
+    published: Mapping[str, Any], weights: Mapping[str, Tensor]
+) -> tuple[FrontEnd, Network]:
+    """Ours, from a config and weights as transformers has them."""
+    mels = published["num_mel_bins"]
+    front_end = FrontEnd(FeatureConfig(mels=mels, centering="none"))
+    front_end.mean.fill_(-4)
+    front_end.deviation.fill_(4)
+    return front_end, Network.from_weights(_model_config(published), mels, _our_weights(weights))
 
 
 def _weight_files(folder: Path) -> list[Path]:

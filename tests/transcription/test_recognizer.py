@@ -29,7 +29,7 @@ def test_a_clips_text_is_the_same_alone_and_in_any_pool(tiny_model, clips, monke
     unheard = [clip[::-1] for clip in clips]
     alone = [model.transcribe(clip).text for clip in unheard]
     assert texts(model.transcribe_all(unheard)) == alone
-    monkeypatch.setattr("asr.transcription.recognizer.POOL_SECONDS", 7)
+    monkeypatch.setattr("asr.transcription.recognizer.POOL_SECONDS", {"cpu": 7, "cuda": 7})
     assert texts(model.transcribe_all(unheard)) == alone
 
 
