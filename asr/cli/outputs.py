@@ -11,8 +11,8 @@ from typing import Any
 
 import click
 
+from asr.cli.flags import flag_group
 from asr.cli.inputs import Input
-from asr.cli.model_options import Command
 from asr.cli.output_plan import Place, Places
 from asr.errors import AsrError
 from asr.formats import FORMATS, Format, find_format, render
@@ -30,7 +30,7 @@ def _formats(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> 
     return list(FORMATS.values() if "all" in names else dict.fromkeys(formats))
 
 
-_FLAGS = [
+output_options = flag_group(
     click.option(
         "--output-format",
         "-f",
@@ -47,13 +47,7 @@ _FLAGS = [
         help="Write DIR/<stem>.<format> instead of printing. Finished files are skipped.",
     ),
     click.option("--overwrite", is_flag=True, help="Replace output files that are already there."),
-]
-
-
-def output_options(command: Command) -> Command:
-    for flag in reversed(_FLAGS):
-        command = flag(command)
-    return command
+)
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from asr.cli.flags import flag_group
 from asr.cli.inputs import Inputs
-from asr.cli.model_options import Command, load_model
+from asr.cli.model_options import load_model
 from asr.cli.outputs import Outputs, Target
 from asr.cli.progress import progress_bar
 from asr.corpus.annotations import SUFFIXES
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from asr.formats.filling import Filling
     from asr.transcription.recognizer import Recognizer
 
-_FLAGS = [
+tier_options = flag_group(
     click.option(
         "--tier",
         "tiers",
@@ -32,13 +33,7 @@ _FLAGS = [
         type=click.Path(exists=True, file_okay=False, path_type=Path),
         help="Where their recordings are, if neither linked nor beside them.",
     ),
-]
-
-
-def tier_options(command: Command) -> Command:
-    for flag in reversed(_FLAGS):
-        command = flag(command)
-    return command
+)
 
 
 def is_annotated(name: str) -> bool:
@@ -114,6 +109,8 @@ def _fill(
                 texts[update.place] = update.transcript.text
                 offset = segments[update.place].start
                 outputs.note_missing(target.source, update.transcript, offset)
+    if untimed := sum(len(tier.untimed) for tier in filling.parents.values()):
+        outputs.note(f"{target.source}: annotations that have no times get no text ({untimed})")
     if errors:
         outputs.fail(
             f"{target.source}: {len(errors)} of {len(segments)} segments could not be read; "

@@ -66,7 +66,8 @@ def as_ctm(transcript: Transcript, link: Link) -> str:
         raise AsrError("ctm needs word times; transcribe with word_timestamps=True")
     name = _field(link.media.stem) if link.media else "audio"
     return "".join(
-        f"{name} 1 {word.start:.3f} {word.end - word.start:.3f} {word.word} {word.probability:.3f}\n"
+        f"{name} 1 {word.start:.3f} {word.end - word.start:.3f} "
+        f"{word.word} {word.probability:.3f}\n"
         for segment in segments
         for written in segment.words
         for word in _bare_words(written)
