@@ -1,196 +1,175 @@
-"""Transcribe LibriSpeech clips with asr, OpenVINO GenAI and faster-whisper, and compare them.
+"""Time asr beside OpenVINO GenAI, faster-whisper and ESPnet, and print one table.
 
-Every contender has the same weights, samples and threads, and decodes greedily in a process of
-its own. The clips are dealt into three rounds. In each, the contenders take turns at the same
-clips, loaded and warm, and are timed from samples to text. Speeds and ratios are medians over the
-rounds, and WER is pooled over all of them under Whisper's English normalizer. The cold time is
-that of a whole new process on one clip, with whatever it keeps on disk already there.
+In a row, every contender has the same samples, threads and search, and the same weights or, for
+ESPnet, a model of the same size that was trained alike. The audio is dealt into three rounds, in
+each of which the contenders take turns. Times and ratios are medians over the rounds, and error
+rates are pooled over them. Warm rows are timed from samples to text, and cold rows from the start
+of a process to its end, with whatever it keeps on disk already there.
 
 `openvino` and `faster-whisper` have int8 weights. `openvino-static` has calibrated int8
 activations in its encoder as well, which trades some accuracy for speed. convert_for_peers.py
-says how to set up the peers' environment, and makes their models.
+says how to set up their environment, and makes their models. The character models are those that
+`benchmark_training.py accuracy` leaves.
 """
 
 import argparse
-import json
 import sys
 import tempfile
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 
-import soundfile
-from measuring import Process, print_table
+import speech_sets
+from contenders import OURS, Contender, add_peer_arguments
+from measuring import print_table
+from speech_sets import Speech
 
-from asr.audio import SAMPLE_RATE, read_audio
-from asr.metrics.scoring import score
+import asr
+from asr.corpus.manifest import read_manifest
 
-OURS = ("asr", "asr-exact")
-PEERS = ("openvino", "openvino-static", "faster-whisper")
 ROUNDS = 3
-WARM_UP_CLIPS = 4
+LONG_SECONDS = 600
+WARM_UP_SECONDS = 40
 
 
 @dataclass(frozen=True)
-class Clip:
-    wav: Path
-    text: str
-    duration_seconds: float
+class Work:
+    name: str
+    contenders: Sequence[Contender]
+    rounds: Sequence[Sequence[Speech]]
+    request: dict[str, object] = field(default_factory=dict)
+    one_at_a_time: bool = False
+    cold: bool = False
+    metric: str = "wer"
 
 
 @dataclass
 class Result:
-    speeds: list[float] = field(default_factory=list)  # Multiples of real time, one a round.
-    hypotheses: dict[Clip, str] = field(default_factory=dict)
-    cold_seconds: list[float] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)  # One for each round
+    texts: list[str] = field(default_factory=list)
     peak_megabytes: float = 0.0
-
-
-@dataclass(frozen=True)
-class Contender:
-    name: str
-    folder: Path
-    options: argparse.Namespace
-    result: Result = field(default_factory=Result)
-
-    def start_worker(self, streams: int) -> Process:
-        options = self.options
-        if self.name in OURS:
-            python, model = sys.executable, options.model
-        else:
-            python, model = options.peer_python, options.peer_models / self.name
-        worker = Path(__file__).with_name("transcribe_worker.py")
-        return self._start(
-            python, worker, self.name, model, "--threads", options.threads, "--streams", streams
-        )
-
-    def time_cold(self, clip: Clip) -> float:
-        """Ours is the command that people type. The peers have none, so theirs is the worker."""
-        if self.name in OURS:
-            process = self._start(
-                *(sys.executable, "-m", "asr", "transcribe", clip.wav, "--language", "en"),
-                *("--model", self.options.model, "--threads", self.options.threads),
-                *("--device", "cpu", *(["--exact"] if self.name == "asr-exact" else [])),
-            )
-        else:
-            process = self.start_worker(streams=1)
-            transcribe(process, [clip])
-        return process.finish().seconds
-
-    def _start(self, *command: object) -> Process:
-        return Process(command, self.folder / f"{self.name}.txt")
 
 
 def main() -> None:
     options = parse_arguments()
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        clips = prepare_clips(options.corpus, options.clips, folder)
-        contenders = [Contender(name, folder, options) for name in options.contenders]
-        measure_warm(contenders, clips, options.threads)
-        measure_cold(contenders, clips[0])
-    results = {contender.name: contender.result for contender in contenders}
-    report(results, clips)
-    if options.hypotheses:
-        save_hypotheses(results, clips, options.hypotheses)
-
-
-def prepare_clips(corpus: Path, count: int | None, folder: Path) -> list[Clip]:
-    """`count` clips spread evenly over the corpus, decoded once so that all hear the same."""
-    texts = dict(
-        line.split(" ", 1)
-        for transcript in corpus.rglob("*.trans.txt")
-        for line in transcript.read_text(encoding="utf-8").splitlines()
-    )
-    paths = sorted(path for path in corpus.rglob("*") if path.stem in texts)
-    count = min(count or len(paths), len(paths))
-    if count < ROUNDS:
-        sys.exit(f"{corpus}: {ROUNDS} or more clips in LibriSpeech's layout are needed")
-    clips = []
-    for index in range(count):
-        path = paths[index * len(paths) // count]
-        samples, wav = read_audio(path), folder / f"{path.stem}.wav"
-        soundfile.write(wav, samples, SAMPLE_RATE, subtype="PCM_16")
-        clips.append(Clip(wav, texts[path.stem], len(samples) / SAMPLE_RATE))
-    return clips
-
-
-def measure_warm(contenders: list[Contender], clips: list[Clip], threads: int) -> None:
-    workers = []
-    for contender in contenders:
-        workers.append(contender.start_worker(streams=threads))
-        transcribe(workers[-1], clips[:WARM_UP_CLIPS])
-    for index in range(ROUNDS):
-        share = clips[index::ROUNDS]
-        for contender, worker in zip(contenders, workers, strict=True):
-            seconds, texts = transcribe(worker, share)
-            speed = sum(clip.duration_seconds for clip in share) / seconds
-            contender.result.speeds.append(speed)
-            contender.result.hypotheses.update(zip(share, texts, strict=True))
-            print(f"round {index + 1}, {contender.name}: {speed:.1f}x", file=sys.stderr)
-    for contender, worker in zip(contenders, workers, strict=True):
-        contender.result.peak_megabytes = worker.finish().peak_megabytes
-
-
-def measure_cold(contenders: list[Contender], clip: Clip) -> None:
-    for contender in contenders:
-        contender.time_cold(clip)  # Fills its caches on disk.
-    for _ in range(ROUNDS):
-        for contender in contenders:
-            contender.result.cold_seconds.append(contender.time_cold(clip))
-
-
-def transcribe(worker: Process, clips: list[Clip]) -> tuple[float, list[str]]:
-    answer = json.loads(worker.ask(json.dumps([str(clip.wav) for clip in clips])))
-    return answer["seconds"], answer["texts"]
-
-
-def report(results: dict[str, Result], clips: list[Clip]) -> None:
-    peers = [name for name in results if name in PEERS] or results
-    fastest = max(peers, key=lambda name: median(results[name].speeds))
-    references = [clip.text for clip in clips]
     rows = []
-    for name, result in results.items():
-        hypotheses = [result.hypotheses[clip] for clip in clips]
-        errors = score(references, hypotheses, metric="wer", normalize="english")
-        pairs = zip(result.speeds, results[fastest].speeds, strict=True)
-        rows.append(
-            {
-                "contender": name,
-                "x real time": f"{median(result.speeds):.1f}",
-                f"x {fastest}": f"{median(speed / peer for speed, peer in pairs):.2f}",
-                "WER": f"{100 * errors.rate:.2f}",
-                "peak MB": f"{result.peak_megabytes:.0f}",
-                "cold, s": f"{median(result.cold_seconds):.2f}",
-            }
-        )
-    print(
-        f"{len(clips)} clips, {sum(clip.duration_seconds for clip in clips):.0f} s, "
-        f"{sum(len(text.split()) for text in references)} words; "
-        f"cold on {clips[0].duration_seconds:.1f} s"
-    )
+    with tempfile.TemporaryDirectory() as folder:
+        for work in plan(options, Path(folder)):
+            if not options.only or any(part in work.name for part in options.only):
+                results = measure_cold(work) if work.cold else measure_warm(work)
+                rows += report(work, results)
+                print(*rows[-len(results) :], sep="\n", file=sys.stderr)
     print_table(rows)
 
 
-def save_hypotheses(results: dict[str, Result], clips: list[Clip], path: Path) -> None:
-    with path.open("w", encoding="utf-8") as file:
-        for clip in clips:
-            texts = {name: result.hypotheses[clip] for name, result in results.items()}
-            print(json.dumps({"id": clip.wav.stem, "text": clip.text} | texts), file=file)
+def plan(options: argparse.Namespace, folder: Path) -> Iterator[Work]:
+    def whisper(size: str, *peers: str) -> list[Contender]:
+        return [Contender.whisper(name, size, options, folder) for name in (OURS, *peers)]
+
+    if run := options.character_run:
+        rows, _ = read_manifest(run / "valid.jsonl")
+        utterances = dealt([Speech.of(Path(row.audio_filepath), row.text) for row in rows])
+        pair = [
+            Contender(OURS, sys.executable, run / "asr", options.threads, folder),
+            Contender("espnet", options.espnet_python, run / "espnet", options.threads, folder),
+        ]
+        yield Work("characters, beam 10", pair, utterances, {"beam_size": 10}, metric="cer")
+        yield Work("characters, greedy", pair, utterances, metric="cer")
+
+    clips = speech_sets.librispeech(options.corpora / "librispeech")
+    recordings = speech_sets.subtitled(options.corpora / "long")
+    recordings += speech_sets.joined_by(clips, LONG_SECONDS)
+    long = dealt(recordings[:ROUNDS])
+    five_seconds = dealt([clip for clip in clips if abs(clip.seconds - 5) < 0.5][:30])
+    yield Work("base, clips", whisper("base", "openvino", "openvino-static"), dealt(clips[1::2]))
+    yield Work("base, ten minutes", whisper("base", "openvino", "faster-whisper"), long)
+    yield Work("small, clips", whisper("small", "openvino"), dealt(clips[1::3]))
+    yield Work("small, ten minutes", whisper("small", "openvino"), long)
+    yield Work("base, one 5 s clip", whisper("base", "openvino"), five_seconds, one_at_a_time=True)
+    batched = whisper("base", "faster-whisper")
+    yield Work("base, ten minutes, beam 5", batched, long, {"beam_size": 5})
+    yield Work("base, ten minutes, word times", batched, long, {"word_timestamps": True})
+    yield Work("base, ten minutes, cold", whisper("base", "openvino"), long, cold=True)
+    one_clip = [share[:1] for share in five_seconds]
+    bare = Contender("import torch", sys.executable, "", options.threads, folder)
+    yield Work("base, one clip, cold", [*whisper("base", "openvino"), bare], one_clip, cold=True)
+
+
+def dealt(clips: Sequence[Speech]) -> list[Sequence[Speech]]:
+    return [clips[index::ROUNDS] for index in range(ROUNDS)]
+
+
+def measure_warm(work: Work) -> list[Result]:
+    has_many = len(work.rounds[0]) > 1 and not work.one_at_a_time
+    asks, workers = [], []
+    for contender in work.contenders:
+        workers.append(contender.start(streams=contender.threads if has_many else 1))
+        asks.append(partial(contender.ask, workers[-1], **work.request))
+        samples = WARM_UP_SECONDS * 16_000
+        asks[-1]([replace(clip, samples=clip.samples[:samples]) for clip in work.rounds[-1][:4]])
+    results = [Result() for _ in work.contenders]
+    for share in work.rounds:
+        for ask, result in zip(asks, results, strict=True):
+            answers = [ask([clip]) for clip in share] if work.one_at_a_time else [ask(share)]
+            result.seconds.append(sum(seconds for seconds, _ in answers) / len(answers))
+            result.texts += [text for _, texts in answers for text in texts]
+    for worker, result in zip(workers, results, strict=True):
+        result.peak_megabytes = worker.finish().peak_megabytes
+    return results
+
+
+def measure_cold(work: Work) -> list[Result]:
+    results = [Result() for _ in work.contenders]
+    for [clip] in work.rounds:
+        for contender, result in zip(work.contenders, results, strict=True):
+            wav = contender.wav(clip)
+            # Ours is the command that people type. The peers have none, so theirs is the worker.
+            if contender.name == OURS:
+                process = contender.run(
+                    *("-m", "asr", "transcribe", wav, "--model", contender.model),
+                    *("--language", "en", "--threads", contender.threads, "--device", "cpu"),
+                )
+                result.texts.append(process.child.stdout.read())
+            elif contender.model:
+                process = contender.start()
+                result.texts += contender.ask(process, [clip])[1]
+            else:
+                process = contender.run("-c", contender.name)
+            cost = process.finish()
+            result.seconds.append(cost.seconds)
+            result.peak_megabytes = max(result.peak_megabytes, cost.peak_megabytes)
+    return results
+
+
+def report(work: Work, results: list[Result]) -> Iterator[dict[str, str]]:
+    references = [clip.text for share in work.rounds for clip in share]
+    normalize = "english" if work.metric == "wer" else "basic"
+    for contender, result in zip(work.contenders, results, strict=True):
+        ratios = (own / ours for own, ours in zip(result.seconds, results[0].seconds, strict=True))
+        is_ours, rate = contender.name == OURS, ""
+        if result.texts:
+            errors = asr.score(references, result.texts, metric=work.metric, normalize=normalize)
+            rate = f"{work.metric.upper()} {100 * errors.rate:.2f}"
+        yield {
+            "work": work.name if is_ours else "",
+            "contender": contender.name,
+            "seconds": f"{median(result.seconds):.3g}",
+            "asr's lead": "" if is_ours else f"{median(ratios):.2f}x",
+            "errors": rate,
+            "peak MB": f"{result.peak_megabytes:.0f}",
+        }
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("corpus", type=Path, help="a folder of LibriSpeech")
-    parser.add_argument("--peer-python", type=Path, required=True)
-    parser.add_argument("--peer-models", type=Path, required=True, help="converted from --model")
-    parser.add_argument("--model", default="openai/whisper-base")
-    parser.add_argument("--contenders", nargs="+", choices=OURS + PEERS, default=["asr", *PEERS])
-    parser.add_argument("--clips", type=int, metavar="N", help="use only N of the clips")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--hypotheses", type=Path, help="write everyone's texts as JSON Lines")
+    add_peer_arguments(parser)
+    parser.add_argument("--character-run", type=Path, help="holds asr/, espnet/ and valid.jsonl")
+    parser.add_argument("--espnet-python", type=Path)
+    parser.add_argument("--only", nargs="+", metavar="TEXT", help="rows with this in their name")
     return parser.parse_args()
 
 

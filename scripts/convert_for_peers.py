@@ -4,7 +4,7 @@ Run it in the peers' environment:
 
     pip install faster-whisper openvino-genai "optimum-intel[openvino]"
     pip uninstall torchvision  # Only beside a CPU-only torch, where it fails to import.
-    python scripts/convert_for_peers.py openai/whisper-base MODELS CLIP...
+    python scripts/convert_for_peers.py openai/whisper-base MODELS/base CLIP...
 
 The clips, a dozen or so like those to be transcribed, calibrate OpenVINO's int8 activations.
 """

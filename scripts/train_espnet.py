@@ -70,7 +70,6 @@ def read_rows(manifest: Path) -> list[dict]:
     return [row | {"audio_filepath": str(manifest.parent / row["audio_filepath"])} for row in rows]
 
 
-@torch.no_grad()
 def log_mel(row: dict, speed: float = 1.0) -> np.ndarray:
     """Audio resampled to a lower rate, and then taken for 16 kHz, plays faster."""
     samples, _ = librosa.load(
@@ -79,6 +78,11 @@ def log_mel(row: dict, speed: float = 1.0) -> np.ndarray:
         offset=row.get("offset", 0.0),
         duration=row["duration"],
     )
+    return log_mel_of(samples)
+
+
+@torch.no_grad()
+def log_mel_of(samples: np.ndarray) -> np.ndarray:
     frames, _ = FRONT_END(torch.from_numpy(samples)[None], torch.tensor([len(samples)]))
     # Normalized here because ESPnet's model masks first, which makes each mask a loud noise.
     frames, _ = utterance_mvn(frames, norm_vars=True)
@@ -202,11 +206,13 @@ def timed_trainer(train: list[dict], log: Path) -> type[Trainer]:
     return TimedTrainer
 
 
+def recognizer(output: Path, beam_size: int) -> Speech2Text:
+    files = output / "model" / "config.yaml", output / "model" / "valid.acc.ave.pth"
+    return Speech2Text(*files, beam_size=beam_size, ctc_weight=CTC_WEIGHT)
+
+
 def decode(valid: list[dict], output: Path) -> None:
-    model = output / "model"
-    recognize = Speech2Text(
-        model / "config.yaml", model / "valid.acc.ave.pth", beam_size=10, ctc_weight=CTC_WEIGHT
-    )
+    recognize = recognizer(output, beam_size=10)
     rows = [row | {"pred_text": recognize(log_mel(row))[0][0]} for row in valid]
     (output / "hypotheses.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 

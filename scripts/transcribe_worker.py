@@ -1,7 +1,7 @@
-"""One contender of benchmark_transcription.py, which runs this file in its own environment.
+"""One contender of the transcription benchmarks, which run this file in its own environment.
 
-Each line of standard input is a JSON list of 16 kHz mono WAV files. The answer is a line with
-their texts and the seconds that it took to get from samples to text.
+Each line of standard input is a JSON object: `paths`, of 16 kHz mono WAV files, and the fields of
+`Request`. The answer is a line with their texts and the seconds from samples to text.
 """
 
 import argparse
@@ -11,21 +11,36 @@ import time
 import wave
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from queue import SimpleQueue
 
 import numpy as np
 
-Transcribe = Callable[[np.ndarray], str]
-TranscribeAll = Callable[[list[np.ndarray]], list[str]]
+WINDOW_SAMPLES = 30 * 16_000
 
 
-def load_asr(options: argparse.Namespace, exact: bool = False) -> TranscribeAll:
+@dataclass(frozen=True)
+class Request:
+    beam_size: int = 1
+    word_timestamps: bool = False
+
+
+Transcribe = Callable[[np.ndarray, Request], str]
+TranscribeAll = Callable[[list[np.ndarray], Request], list[str]]
+
+
+def load_asr(options: argparse.Namespace) -> TranscribeAll:
     import asr
 
-    model = asr.load(options.model, device="cpu", threads=options.threads, exact=exact)
-    return lambda clips: [result.text for result in model.transcribe_all(clips, language="en")]
+    model = asr.load(options.model, device="cpu", threads=options.threads)
+
+    def transcribe_all(clips: list[np.ndarray], request: Request) -> list[str]:
+        results = model.transcribe_all(clips, language="en", **vars(request))
+        return [result.text for result in results]
+
+    return transcribe_all
 
 
 def load_openvino(options: argparse.Namespace) -> TranscribeAll:
@@ -43,9 +58,12 @@ def load_openvino(options: argparse.Namespace) -> TranscribeAll:
         )
         idle.put(pipeline)
 
-    def transcribe(clip: np.ndarray) -> str:
+    def transcribe(clip: np.ndarray, _: Request) -> str:
         pipeline = idle.get()
-        result = pipeline.generate(clip, language="<|en|>", task="transcribe")
+        timed = len(clip) > WINDOW_SAMPLES
+        result = pipeline.generate(
+            clip, language="<|en|>", task="transcribe", return_timestamps=timed
+        )
         idle.put(pipeline)
         return result.texts[0]
 
@@ -55,7 +73,7 @@ def load_openvino(options: argparse.Namespace) -> TranscribeAll:
 def load_faster_whisper(options: argparse.Namespace) -> TranscribeAll:
     # CTranslate2 imports these for its converters if they are installed. Its users need neither.
     sys.modules["torch"] = sys.modules["transformers"] = None
-    from faster_whisper import WhisperModel
+    from faster_whisper import BatchedInferencePipeline, WhisperModel
 
     model = WhisperModel(
         options.model,
@@ -65,28 +83,47 @@ def load_faster_whisper(options: argparse.Namespace) -> TranscribeAll:
         num_workers=options.streams,
     )
 
-    # Its batched pipeline is slower than this on clips, on a CPU.
-    def transcribe(clip: np.ndarray) -> str:
-        segments, _ = model.transcribe(
-            clip, language="en", beam_size=1, temperature=0.0, without_timestamps=True
+    def transcribe(clip: np.ndarray, request: Request) -> str:
+        # On a CPU, the batched pipeline is the faster only for long recordings.
+        runner = BatchedInferencePipeline(model) if len(clip) > WINDOW_SAMPLES else model
+        segments, _ = runner.transcribe(
+            clip, language="en", temperature=0.0, without_timestamps=True, **vars(request)
         )
         return "".join(segment.text for segment in segments)
 
     return side_by_side(transcribe, options.streams)
 
 
+def load_espnet(options: argparse.Namespace) -> TranscribeAll:
+    import torch
+    from train_espnet import log_mel_of, recognizer
+
+    torch.set_num_threads(options.threads // options.streams)
+    idle = SimpleQueue()
+    for _ in range(options.streams):
+        idle.put(cache(lambda beam_size: recognizer(Path(options.model), beam_size)))
+
+    def transcribe(clip: np.ndarray, request: Request) -> str:
+        with_beam = idle.get()
+        text = with_beam(request.beam_size)(log_mel_of(clip))[0][0]
+        idle.put(with_beam)
+        return text
+
+    return side_by_side(transcribe, options.streams)
+
+
 def side_by_side(transcribe: Transcribe, streams: int) -> TranscribeAll:
-    """Both peers get through clips faster with a thread for each than with all threads on one."""
+    """The peers get through clips faster with a thread for each than with all threads on one."""
     pool = ThreadPoolExecutor(streams)
-    return lambda clips: list(pool.map(transcribe, clips))
+    return lambda clips, request: list(pool.map(transcribe, clips, [request] * len(clips)))
 
 
 LOADERS = {
     "asr": load_asr,
-    "asr-exact": partial(load_asr, exact=True),
     "openvino": load_openvino,
     "openvino-static": load_openvino,
     "faster-whisper": load_faster_whisper,
+    "espnet": load_espnet,
 }
 
 
@@ -105,9 +142,10 @@ def main() -> None:
 
     transcribe_all = LOADERS[options.contender](options)
     for line in sys.stdin:
-        clips = [read_wav(path) for path in json.loads(line)]
+        fields = json.loads(line)
+        clips = [read_wav(path) for path in fields.pop("paths")]
         start = time.perf_counter()
-        texts = transcribe_all(clips)
+        texts = transcribe_all(clips, Request(**fields))
         print(json.dumps({"seconds": time.perf_counter() - start, "texts": texts}), flush=True)
 
 

@@ -1,0 +1,65 @@
+"""Running asr and its peers on the same audio, each in a process and an environment of its own."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import soundfile
+from measuring import Process
+from speech_sets import Speech
+
+from asr.audio import SAMPLE_RATE
+
+OURS = "asr"
+
+
+def add_peer_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("corpora", type=Path, help="holds librispeech/ and long/")
+    parser.add_argument("--peer-python", type=Path, required=True)
+    parser.add_argument(
+        "--peer-models", type=Path, required=True, help="holds SIZE/ from convert_for_peers.py"
+    )
+    parser.add_argument("--threads", type=int, default=2)
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    python: Path | str
+    model: Path | str
+    threads: int
+    folder: Path  # For its diagnostics, and the audio
+
+    @classmethod
+    def whisper(
+        cls, name: str, size: str, options: argparse.Namespace, folder: Path
+    ) -> "Contender":
+        if name == OURS:
+            return cls(name, sys.executable, size, options.threads, folder)
+        model = options.peer_models / size / name
+        return cls(name, options.peer_python, model, options.threads, folder)
+
+    def start(self, streams: int = 1) -> Process:
+        worker = Path(__file__).with_name("transcribe_worker.py")
+        flags = "--threads", self.threads, "--streams", streams
+        return self.run(worker, self.name, self.model, *flags)
+
+    def run(self, *arguments: object) -> Process:
+        return Process([self.python, *arguments], self.folder / f"{self.name}.txt")
+
+    def ask(
+        self, worker: Process, clips: Sequence[Speech], **request: object
+    ) -> tuple[float, list[str]]:
+        """The seconds taken, and the texts."""
+        paths = [str(self.wav(clip)) for clip in clips]
+        answer = json.loads(worker.ask(json.dumps({"paths": paths, **request})))
+        return answer["seconds"], answer["texts"]
+
+    def wav(self, clip: Speech) -> Path:
+        path = self.folder / f"{clip.name}-{len(clip.samples)}.wav"
+        if not path.exists():
+            soundfile.write(path, clip.samples.clip(-1, 1), SAMPLE_RATE, subtype="PCM_16")
+        return path
