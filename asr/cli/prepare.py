@@ -1,10 +1,13 @@
 """`asr prepare`"""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
+from asr.cli.model_options import device_option
 from asr.corpus.lines import UTF8
+from asr.errors import AsrError
 
 
 def _known_encoding(context: click.Context, option: click.Parameter, name: str | None) -> str:
@@ -33,10 +36,9 @@ def _chosen_columns(
 @click.argument("source", type=click.Path(exists=True, path_type=Path))
 @click.option(
     "--output",
-    required=True,
     metavar="MANIFEST",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="The manifest to write.",
+    help="The manifest to write.  [required]",
 )
 @click.option(
     "--task",
@@ -55,6 +57,32 @@ def _chosen_columns(
     "duration, as in text=Tailo. Give numbers if it has no header.",
 )
 @click.option(
+    "--tier",
+    "tiers",
+    metavar="NAME",
+    multiple=True,
+    help="The ELAN or TextGrid tier, or the ASS style, that holds the text. May be a pattern such "
+    "as 'tx@*', and may be repeated.",
+)
+@click.option(
+    "--translation-tier",
+    "translation_tiers",
+    metavar="NAME",
+    multiple=True,
+    help="The tier that holds the translation, likewise.",
+)
+@click.option("--list-tiers", is_flag=True, help="Show the tiers in SOURCE, and write nothing.")
+@click.option(
+    "--subtitles",
+    metavar="NAME",
+    help="Which of several subtitle files or tracks to read, by language, title or number.",
+)
+@click.option(
+    "--retime/--no-retime", default=True, help="Fit the times of subtitles to the speech."
+)
+@click.option("--model", help="Set aside the rows whose text this model does not hear in them.")
+@device_option
+@click.option(
     "--audio-dir",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Where the recordings are.  [default: in or below the transcripts' folder]",
@@ -64,8 +92,8 @@ def _chosen_columns(
 )
 @click.option(
     "--split-by",
-    type=click.Choice(["speaker", "recording"]),
-    help="Move whole speakers or recordings from NAME.jsonl to NAME.valid.jsonl and "
+    type=click.Choice(["speaker", "recording", "episode"]),
+    help="Move whole speakers, or recordings (episodes), from NAME.jsonl to NAME.valid.jsonl and "
     "NAME.test.jsonl.",
 )
 @click.option(
@@ -84,37 +112,47 @@ def _chosen_columns(
 )
 def prepare(
     source: Path,
-    output: Path,
+    output: Path | None,
     task: str,
     language: str | None,
-    columns: dict[str, str],
-    audio_dir: Path | None,
-    encoding: str,
+    list_tiers: bool,
+    model: str | None,
+    device: str | None,
     split_by: str | None,
     held_out_share: float,
     training_manifest: Path | None,
+    **reading: Any,
 ) -> None:
     """Check a corpus and write its manifest.
 
     SOURCE is a CSV or TSV table, a NeMo manifest, a Kaldi data folder, Common Voice, LibriSpeech,
-    AISHELL-1, a Hugging Face audio folder, or a folder of recordings that each have a .txt or
-    .lab file beside them.
+    AISHELL-1, a Hugging Face audio folder, or a folder of recordings or videos with text files
+    (.txt, .lab), annotations (ELAN, TextGrid) or subtitles (SRT, VTT, ASS, embedded).
 
-    Bad rows are listed and left out, and make the exit status 1.
+    Bad rows are listed and left out, and make the exit status 1. Cues that hold no speech or do
+    not match it go to NAME.set-aside.jsonl.
     """
     from asr.corpus import checks, manifest, preparation, splits, summary
     from asr.corpus.readers.options import ReadOptions
 
+    options = ReadOptions(**reading)
+    if list_tiers:
+        raise SystemExit(_list_tiers(source, options.encoding))
+    if output is None:
+        raise click.UsageError("Missing option '--output'.")
     if output.exists() and output.samefile(source):
         raise click.UsageError("--output would replace SOURCE; choose another name")
+    judge = None
+    if model:
+        from asr.evaluation.fit import Judge
+
+        judge = Judge(model, task, language, device)
+
     target = "translation" if task == "translate" else "text"
-    utterances, problems = preparation.prepare(
-        source,
-        ReadOptions(encoding, columns, audio_dir),
-        target=target,
-        language=language,
-        for_training=training_manifest is None,
+    corpus = preparation.prepare(
+        source, options, target=target, language=language, for_training=training_manifest is None
     )
+    utterances, misfits = judge.sift(corpus.utterances) if judge else (corpus.utterances, [])
     if training_manifest:
         checks.report_overlap(manifest.read_manifest(training_manifest)[0], utterances)
 
@@ -122,16 +160,39 @@ def prepare(
     if split_by:
         train, valid, test = splits.split(utterances, split_by, [held_out_share] * 2)
         checks.report_overlap(train, valid + test)
-        parts = {
-            output: train,
-            output.with_stem(f"{output.stem}.valid"): valid,
-            output.with_stem(f"{output.stem}.test"): test,
-        }
+        parts = {output: train, _part(output, "valid"): valid, _part(output, "test"): test}
     for path, rows in parts.items():
         manifest.write_manifest(path, rows)
 
     click.echo(summary.describe(utterances, target) + "\n")
     for path, rows in parts.items():
         click.echo(f"Wrote {path}: {summary.size(rows)}")
-    if problems:
+    set_aside, listing = corpus.set_aside + misfits, _part(output, "set-aside")
+    if set_aside or listing.exists():
+        manifest.write_manifest(listing, set_aside)
+        click.echo(f"Wrote {listing}: {summary.reasons(set_aside)}")
+    if corpus.problems:
         raise SystemExit(1)
+
+
+def _part(output: Path, name: str) -> Path:
+    return output.with_stem(f"{output.stem}.{name}")
+
+
+def _list_tiers(source: Path, encoding: str) -> int:
+    """Gives the exit status."""
+    from asr.corpus import annotations, summary
+    from asr.corpus.readers.recordings import walk
+
+    files = [source / name for name in walk(source)] if source.is_dir() else [source]
+    files = [path for path in files if path.suffix.lower() in annotations.SUFFIXES]
+    if not files:
+        raise AsrError(f"{source}: found no ELAN or TextGrid file")
+    status = 0
+    for path in files:
+        try:
+            click.echo(summary.tiers(annotations.read_annotations(path, encoding)))
+        except AsrError as error:
+            click.echo(error, err=True)
+            status = 1
+    return status

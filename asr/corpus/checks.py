@@ -4,7 +4,7 @@ import logging
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from os.path import exists, normpath
 
@@ -32,13 +32,15 @@ def check(
     target: str | None = "text",
     decode: bool = False,
     ctc_outputs: int = ModelConfig.ctc_outputs,
+    known: Mapping[str, Length] = {},
 ) -> tuple[list[Utterance], list[Problem]]:
     """The usable rows, each with its duration, and what is wrong with the others.
 
     `target` is the field to be learned, or None for rows that will only be scored.
-    Only `decode` finds damage in the middle of a recording.
+    Only `decode` finds damage in the middle of a recording. Those in `known` are not opened.
     """
-    measured = _measure(utterances, decode)
+    unknown = [row for row in utterances if row.audio_filepath not in known]
+    measured = {**known, **_measure(unknown, decode)}
     usable, problems = [], []
     origins: dict[str, str] = {}
     for utterance in utterances:

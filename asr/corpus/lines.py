@@ -33,5 +33,5 @@ def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
     except UnicodeError as error:
         raise AsrError(
             f"{path}: not {'UTF-8' if encoding == UTF8 else encoding} text; save it as UTF-8, or "
-            "name its encoding with `asr prepare --encoding` (cp1252, big5, gb18030, utf-16, ...)"
+            "name its encoding with --encoding (cp1252, big5, gb18030, utf-16, ...)"
         ) from error

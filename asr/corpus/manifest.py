@@ -43,6 +43,14 @@ class Problem:
         return f"{self.origin}: {self.detail}"
 
 
+@dataclass(frozen=True, slots=True)
+class SetAside:
+    """A cue that is of no use, as some are in all subtitles. It is listed, but it is no error."""
+
+    utterance: Utterance
+    reason: str
+
+
 Row = Utterance | Problem
 
 
@@ -67,7 +75,7 @@ def read_rows(path: Path, encoding: str = UTF8) -> Iterator[tuple[dict[str, Any]
         yield _parse(line, folder, f"{path}:{number}")
 
 
-def write_manifest(path: Path, utterances: Iterable[Utterance]) -> None:
+def write_manifest(path: Path, rows: Iterable[Utterance | SetAside]) -> None:
     """Audio below the manifest's folder gets a relative path, so that they can move together."""
     prefix = f"{path.parent.resolve()}{os.sep}"
     with (
@@ -75,7 +83,8 @@ def write_manifest(path: Path, utterances: Iterable[Utterance]) -> None:
         # A file name that is not UTF-8 becomes JSON escapes, which read back as the same name.
         draft.open("w", encoding="utf-8", errors="backslashreplace") as file,
     ):
-        for utterance in utterances:
+        for item in rows:
+            utterance = item.utterance if isinstance(item, SetAside) else item
             row = {
                 "id": utterance.id,
                 "audio_filepath": utterance.audio_filepath.removeprefix(prefix),
@@ -85,6 +94,7 @@ def write_manifest(path: Path, utterances: Iterable[Utterance]) -> None:
                 "translation": utterance.translation,
                 "speaker": utterance.speaker,
                 "language": utterance.language,
+                "reason": item.reason if isinstance(item, SetAside) else None,
             }
             given = {key: value for key, value in row.items() if value is not None}
             file.write(json.dumps(given, ensure_ascii=False) + "\n")

@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
-from asr.corpus.manifest import Utterance
+from asr.corpus.annotations import Document
+from asr.corpus.manifest import SetAside, Utterance
 
 BIN_EDGES_SECONDS = (1, 2, 4, 8, 15, 30, 60)
 BAR_WIDTH = 40
@@ -15,6 +16,7 @@ BAR_WIDTH = 40
 RARE_BELOW = 5
 MAX_CHARACTERS_SHOWN = 200
 MAX_RARE_SHOWN = 20
+EXAMPLE_LENGTH = 50
 
 
 def describe(utterances: Sequence[Utterance], target: str) -> str:
@@ -32,6 +34,24 @@ def size(utterances: Sequence[Utterance]) -> str:
         f"{_counted(recordings, 'recording')}, "
         f"{_counted(speakers, 'speaker') if speakers else 'speakers not named'}"
     )
+
+
+def reasons(set_aside: Sequence[SetAside]) -> str:
+    counts = Counter(item.reason for item in set_aside)
+    lines = [f"  {reason}: {count:,}" for reason, count in counts.most_common()]
+    return "\n".join([f"{_counted(len(set_aside), 'row')} set aside", *lines])
+
+
+def tiers(document: Document) -> str:
+    """Each tier, with enough of it to tell what it holds."""
+    lines = [str(document.path)]
+    for tier in document.tiers:
+        facts = [_counted(len(tier.filled), "annotation")]
+        facts += [f"under {tier.parent}"] if tier.parent else []
+        facts += [f"speaker {tier.speaker}"] if tier.speaker else []
+        example = f": {tier.filled[0].text[:EXAMPLE_LENGTH]}" if tier.filled else ""
+        lines.append(f"  {tier.name} ({', '.join(facts)}){example}")
+    return "\n".join(lines)
 
 
 def _histogram(utterances: Sequence[Utterance]) -> list[str]:

@@ -1,6 +1,11 @@
+import numpy as np
 import pytest
+import soundfile
+from click.testing import CliRunner
 
+from asr.cli.main import main
 from asr.corpus.annotations import Media, find_media, read_annotations
+from asr.corpus.manifest import read_manifest
 from asr.corpus.readers.recordings import Recordings
 from asr.errors import AsrError
 
@@ -165,3 +170,55 @@ def test_the_recording_of_another_session_is_not_taken(tmp_path):
     (tmp_path / "tuesday/a.wav").touch()
     with pytest.raises(AsrError, match="found no recording called a"):
         find_media(document, Recordings(tmp_path))
+
+
+def prepared(source, *options):
+    output = source.parent / "m.jsonl"
+    result = CliRunner().invoke(main, ["prepare", str(source), "--output", str(output), *options])
+    rows = read_manifest(output)[0] if output.exists() else []
+    return result, [(r.offset, r.duration, r.speaker, r.text, r.translation) for r in rows]
+
+
+@pytest.fixture
+def sessions(tmp_path):
+    write_elan(tmp_path / "sessions/a.eaf", link("file:///gone/a.wav", 1000))
+    soundfile.write(tmp_path / "sessions/a.flac", np.zeros(40_000), 8_000)
+    return tmp_path / "sessions"
+
+
+def test_each_speakers_text_and_translation_become_rows_at_their_own_times(sessions):
+    (sessions / "b.eaf").write_text("<ANNOTATION_DOC")
+    result, rows = prepared(sessions, "--tier", "tx@*", "--translation-tier", "ft@*")
+    assert rows == [
+        (1.5, 1.25, "Ann", "mbóte ya", "good day"),
+        (2.5, 1.1, "B", "ee", "yes"),
+        (3.0, 1.5, "Ann", "mbúla & yé", "the rain"),
+    ]
+    assert result.exit_code == 1
+    assert "b.eaf: not a sound ELAN file" in result.stderr
+
+
+def test_a_translation_tier_needs_no_transcript(sessions):
+    _, rows = prepared(sessions, "--task", "translate", "--translation-tier", "ft@B")
+    assert rows == [(2.5, 1.1, "B", None, "yes")]
+
+
+def test_the_parts_that_one_translation_covers_become_one_row(sessions):
+    _, rows = prepared(sessions, "--tier", "parts", "--translation-tier", "ft@A")
+    assert [row[3:] for row in rows] == [("mbú la yé", "the rain")]
+
+
+def test_textgrid_tiers_are_paired_by_time(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.zeros(32_000), 8_000)
+    (tmp_path / "a.TextGrid").write_text(
+        '"ooTextFile" "TextGrid" 0 4 <exists> 2\n'
+        '"IntervalTier" "said" 0 4 3 0 1 "" 1 2.5 "ee" 2.5 4 "te"\n'
+        '"IntervalTier" "meant" 0 4 3 0 0.9 "" 0.9 2.6 "yes" 2.6 4 "no"\n'
+    )
+    _, rows = prepared(tmp_path / "a.TextGrid", "--tier", "said", "--translation-tier", "meant")
+    assert rows == [(1, 1.5, None, "ee", "yes"), (2.5, 1.5, None, "te", "no")]
+
+
+def test_the_tiers_can_be_listed(sessions):
+    result = CliRunner().invoke(main, ["prepare", str(sessions), "--list-tiers"])
+    assert "tx@A (2 annotations, under ref@A, speaker Ann): mbóte ya" in result.stdout

@@ -1,11 +1,10 @@
 """What ELAN and TextGrid files have in common: named tiers of timed text."""
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 
+from asr.corpus.patterns import matching
 from asr.errors import AsrError
 
 
@@ -48,15 +47,8 @@ class Document:
     links: tuple[Media, ...] = ()  # Where the file says that its recordings are
 
     def matching(self, patterns: Sequence[str]) -> list[Tier]:
-        """The tiers that have one of these names or, in either case, fit one such as `tx@*`."""
-        names = {tier.name for tier in self.tiers}
-        wildcards = [_folded(pattern) for pattern in patterns if pattern not in names]
-        return [
-            tier
-            for tier in self.tiers
-            if tier.name in patterns
-            or any(fnmatchcase(_folded(tier.name), wildcard) for wildcard in wildcards)
-        ]
+        names = matching([tier.name for tier in self.tiers], patterns)
+        return [tier for tier in self.tiers if tier.name in names]
 
     def choose(self, patterns: Sequence[str]) -> list[Tier]:
         """The matching tiers, of which there must be one. No pattern means the only one in use."""
@@ -79,7 +71,3 @@ class Document:
         while parent := parents.pop(name, None):
             name = parent
         return name
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()

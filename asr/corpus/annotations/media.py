@@ -1,8 +1,6 @@
 """Finding the recording of an annotation file whose links may be from another computer."""
 
 import os
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from asr.corpus.annotations.document import Document, Media
@@ -20,24 +18,12 @@ def find_media(document: Document, recordings: Recordings | None = None) -> Medi
         if os.path.isfile(link.path):  # noqa: PTH113 (pathlib raises on a name that is too long)
             return Media(Path(os.path.abspath(link.path)), link.origin)  # noqa: PTH100
     names = list(dict.fromkeys([*(link.path.name for link in links), document.path.stem]))
-    for path in _namesakes(document.path, names, recordings or Recordings(document.path.parent)):
+    if path := (recordings or Recordings(document.path.parent)).namesake(document.path, names):
         return Media(path, _origin(document, path))
     raise AsrError(
         f"{document.path}: found no recording called {' or '.join(names)}; "
         "put it beside this file, or name its folder with --audio-dir"
     )
-
-
-def _namesakes(source: Path, names: list[str], recordings: Recordings) -> Iterator[Path]:
-    """Those beside the source come first."""
-    folder = source.parent.resolve().as_posix()
-    for name in [*(f"{folder}/{name}" for name in names), *names]:
-        with suppress(ValueError):
-            path = Path(recordings.find(name))
-            # In another folder, a recording with an annotation file of its own is another one.
-            own = path.with_suffix(source.suffix)
-            if path.is_file() and (path.parent.samefile(folder) or not own.exists()):
-                yield path
 
 
 def _origin(document: Document, path: Path) -> float:

@@ -1,6 +1,6 @@
 """What a user can tell a reader about a corpus."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,3 +12,7 @@ class ReadOptions:
     encoding: str = UTF8
     columns: Mapping[str, str] = field(default_factory=dict)  # A field, and its column's name.
     audio_dir: Path | None = None
+    tiers: Sequence[str] = ()  # Names or patterns, of tiers or of an ASS file's styles
+    translation_tiers: Sequence[str] = ()
+    subtitles: str | None = None  # The language, title or number of the subtitles to read
+    retime: bool = True

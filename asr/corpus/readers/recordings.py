@@ -3,7 +3,8 @@
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -79,6 +80,19 @@ class Recordings:
             first, second = (self._by_path[match] for match in matches[:2])
             raise ValueError(f"{name} could be {first} or {second}; give its folder too")
         return self._absolute(self._by_path[matches[0]]) if matches else path
+
+    def namesake(self, source: Path, names: Sequence[str]) -> Path | None:
+        """The recording with one of these names that a file is about, beside it if possible."""
+        folder = source.parent.resolve()
+        beside = [f"{folder.as_posix()}/{name}" for name in names]
+        for name in [*beside, *names]:
+            with suppress(ValueError, OSError):
+                path = Path(self.find(name))
+                # In another folder, a recording with such a file of its own is another recording.
+                is_taken = path.parent != folder and path.with_name(source.name).exists()
+                if is_audio(path.name) and path.is_file() and not is_taken:
+                    return path
+        return None
 
     def _absolute(self, name: str) -> str:
         return os.path.join(self.folder, name)  # noqa: PTH118

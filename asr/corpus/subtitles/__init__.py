@@ -1,0 +1,1 @@
+"""Corpora from subtitles: reading the cues, cleaning them, and fitting their times to speech."""

@@ -1,0 +1,81 @@
+"""Moving the edges of cues into the pauses nearby, so that no word is cut."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from asr.corpus.subtitles.matching import Floats, Spans
+
+SPEECH_PROBABILITY = 0.5
+# Bounds on the spread: how far the edges of an episode's cues tend to be from where they belong.
+SPREAD_SECONDS = (0.1, 0.4)
+# An edge goes this many spreads to reach a pause. Any further, it is meant to be inside speech.
+REACH = 3.0
+# Speech begins and ends more softly than a detector hears, so an edge keeps this many spreads from
+# its cue's speech, and this many from other speech.
+OWN_CLEARANCE, OTHER_CLEARANCE = 2.0, 0.5
+# A long pause is likelier to part two cues than a short one, up to this length.
+LONG_PAUSE_SECONDS = 1.0
+LENGTH_WEIGHT = 0.5
+# Cues that overlap by more than this share of the shorter one are two people speaking at once.
+MAX_OVERLAP_SHARE = 0.5
+
+
+def find_pauses(speech: Floats, frame_seconds: float) -> Spans:
+    """The first and the last pause run on for ever."""
+    changes = np.flatnonzero(np.diff(speech > SPEECH_PROBABILITY, prepend=False, append=False))
+    return np.concatenate([[-np.inf], changes * frame_seconds, [np.inf]]).reshape(-1, 2)
+
+
+def speech_seconds(spans: Spans, pauses: Spans) -> Floats:
+    """How much speech each span holds."""
+    changes = pauses.flatten()[1:-1]
+    if not changes.size:
+        return np.zeros(len(spans))
+    heard = np.diff(changes, prepend=0) * (np.arange(len(changes)) % 2)
+    return np.diff(np.interp(spans, changes, heard.cumsum()))[:, 0]
+
+
+def move_to_pauses(spans: Spans, pauses: Spans) -> Spans:
+    """Carefully timed cues move little, and loosely timed ones get a wide margin."""
+    if not len(spans):
+        return spans
+    spread = _spread(spans[:, 0], pauses[:-1, 1])
+    # An end is a start with time reversed.
+    mirrored = -pauses[::-1, ::-1]
+    moved = np.array(
+        [
+            (_start(start, end, pauses, spread), -_start(-end, -start, mirrored, spread))
+            for start, end in spans
+        ]
+    )
+    for earlier, later in pairwise(np.argsort(spans[:, 0], kind="stable")):
+        overlap = moved[earlier, 1] - moved[later, 0]
+        if 0 < overlap < MAX_OVERLAP_SHARE * np.diff(moved[[earlier, later]]).min():
+            moved[earlier, 1] = moved[later, 0] = moved[later, 0] + overlap / 2
+    return moved
+
+
+def _spread(starts: Floats, onsets: Floats) -> float:
+    """A robust standard deviation of how long before the nearest onset of speech a cue starts."""
+    if not onsets.size:
+        return SPREAD_SECONDS[0]
+    leads = onsets[np.searchsorted((onsets[:-1] + onsets[1:]) / 2, starts)] - starts
+    return float(np.clip(1.48 * np.median(np.abs(leads - np.median(leads))), *SPREAD_SECONDS))
+
+
+def _start(start: float, end: float, pauses: Spans, spread: float) -> float:
+    first = np.searchsorted(pauses[:, 1], start - REACH * spread)
+    last = np.searchsorted(pauses[:, 0], min(start + REACH * spread, (start + end) / 2))
+    if first >= last:
+        return start
+    opens, closes = pauses[first:last].T
+    distances = (np.clip(start, opens, closes) - start) / spread
+    lengths = closes - opens
+    best = np.argmin(
+        distances**2 / 2 - LENGTH_WEIGHT * np.log(lengths.clip(max=LONG_PAUSE_SECONDS))
+    )
+    half = lengths[best] / 2
+    earliest = opens[best] + min(half, OTHER_CLEARANCE * spread)
+    latest = closes[best] - min(half, OWN_CLEARANCE * spread)
+    return float(np.clip(start, earliest, latest))

@@ -1,0 +1,153 @@
+"""Correcting the offset, drift and jumps of subtitles.
+
+One cue's match with the speech says little. So the shifts are the best path through all the cues,
+on which staying is free, creeping costs a little, and jumping or leaving cues out costs a lot.
+"""
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asr.corpus.subtitles.matching import STEP_SECONDS, Floats, Matcher, Spans
+
+Route = NDArray[np.intp]  # For each cue the index of its shift, or LEFT_OUT
+LEFT_OUT = -1
+
+# 25 frames a second against 23.976 is 4.3%. A sample of blocks of cues chooses among these rates.
+RATES = 1 + np.arange(-20, 21) * 0.0025
+RATE_BLOCKS, RATE_BLOCK_CUES = 12, 30
+# The score by which another rate must beat 1, and the spread of times that halves its refinement.
+RATE_MARGIN = 5.0
+RATE_DAMPING_SECONDS = 100.0
+
+# Clarity is the mean score of cues that are in their place. The first search assumes the least
+# that is worth looking for, and the second a share of what the first one found.
+LEAST_CLARITY = 0.7
+TRUSTED_SHARE = 0.8
+# Costs are in nats. A jump must outweigh the best that chance offers among all shifts and cues.
+JUMP_COST = 13.0
+LEAVE_OUT_COST = 4.0
+# Trying many rates gives chance more to choose from, so subtitles that need one must prove more.
+RATE_COST = 8.0
+# The first search follows the drift closely so as to measure it.
+FIRST_CREEP_COST, CREEP_COST = 0.4, 4.0
+# After a jump, a cue may start this long before the previous one ends.
+OVERLAP_SECONDS = 1.0
+LEAST_JUMP_SECONDS = 2.0
+# Cues appear a little early and linger, so a shift below this is their style and not a fault.
+TOLERANCE_SECONDS = 0.45
+
+
+class Move(IntEnum):
+    STAY = 0
+    EARLIER = 1
+    LATER = 2
+    JUMP = 3
+    RETURN = 4  # From being left out
+
+
+@dataclass(frozen=True)
+class Placement:
+    spans: Spans  # NaN for the cues that match nothing
+    rate: float  # Seconds of the recording for each second of the subtitles
+    jumps: int
+
+
+def place(spans: Spans, speech: Floats, frame_seconds: float) -> Placement:
+    """Where each cue belongs, given the probability of speech in each frame."""
+    matcher = Matcher(speech, frame_seconds, spans.max())
+    rate = _rough_rate(spans, matcher)
+    doubt = RATE_COST * (rate != 1)
+    route = _best_route(rate * spans, matcher, LEAST_CLARITY, FIRST_CREEP_COST, doubt)
+    steps = zip(matcher.scores(rate * spans), route, strict=True)
+    if found := [scores[shift] for scores, shift in steps if shift != LEFT_OUT]:
+        rate += _remaining_drift(spans, route)
+        clarity = max(LEAST_CLARITY, TRUSTED_SHARE * float(np.mean(found)))
+        route = _best_route(rate * spans, matcher, clarity, CREEP_COST, doubt)
+
+    moved = rate * spans + np.where(route == LEFT_OUT, np.nan, matcher.shifts[route])[:, None]
+    sections = _sections(route)
+    for section in sections:
+        if np.all(np.abs(moved[section] - spans[section]) < TOLERANCE_SECONDS):
+            moved[section] = spans[section]
+    return Placement(moved, rate, max(0, len(sections) - 1))
+
+
+def _rough_rate(spans: Spans, matcher: Matcher) -> float:
+    """The rate at which blocks of cues match best, each at its own shift so as to allow jumps."""
+    blocks = np.array_split(spans, max(1, len(spans) // RATE_BLOCK_CUES))
+    sample = blocks[:: math.ceil(len(blocks) / RATE_BLOCKS)]
+
+    def score(rate: float) -> float:
+        peaks = (np.max(sum(matcher.scores(rate * block))) for block in sample)
+        return sum(peaks) - RATE_MARGIN * (rate != 1)
+
+    return float(max(RATES, key=score))
+
+
+def _sections(route: Route) -> list[NDArray[np.intp]]:
+    """The placed cues, divided at the jumps."""
+    placed = np.flatnonzero(route != LEFT_OUT)
+    jumps = np.flatnonzero(np.abs(np.diff(route[placed])) * STEP_SECONDS > LEAST_JUMP_SECONDS)
+    return np.split(placed, jumps + 1) if placed.size else []
+
+
+def _remaining_drift(spans: Spans, route: Route) -> float:
+    """The slope along which the route creeps, by least squares within its sections."""
+    covariance, variance = 0.0, RATE_DAMPING_SECONDS**2
+    for section in _sections(route):
+        times = spans[section, 0] - spans[section, 0].mean()
+        covariance += times @ route[section] * STEP_SECONDS
+        variance += times @ times
+    return covariance / variance
+
+
+def _best_route(
+    spans: Spans, matcher: Matcher, clarity: float, creep_cost: float, doubt: float
+) -> Route:
+    """Viterbi's algorithm, with a state for each shift and one for being left out."""
+    states = np.arange(len(matcher.shifts))
+    # Before any cue is heard, small shifts are likelier than large ones.
+    best = (-1.5 * np.log1p(np.abs(matcher.shifts)) - doubt).astype(np.float32)
+    left_out = -LEAVE_OUT_COST
+    # Cues keep their order, so a jump to an earlier shift needs a gap that can swallow it.
+    gaps = np.r_[0, spans[1:, 0] - spans[:-1, 1]]
+    rooms = np.floor((gaps + OVERLAP_SECONDS) / STEP_SECONDS).astype(int)
+    history = []
+    for scores, room in zip(matcher.scores(spans), rooms, strict=True):
+        leading = np.maximum.accumulate(best)
+        leaders = np.packbits(best == leading)
+        jumping = np.where(states + room < 0, -np.inf, leading.take(states + room, mode="clip"))
+        options = {
+            Move.EARLIER: np.r_[best[1:], -np.inf] - creep_cost,
+            Move.LATER: np.r_[-np.inf, best[:-1]] - creep_cost,
+            Move.JUMP: jumping - JUMP_COST,
+            Move.RETURN: left_out - JUMP_COST,
+        }
+        leaving = float(leading[-1]) - LEAVE_OUT_COST
+        left_from = int(best.argmax()) if leaving > left_out else LEFT_OUT
+        left_out = max(left_out, leaving)
+        moves = np.full(len(states), Move.STAY, np.uint8)
+        for move, option in options.items():
+            moves[option > best] = move
+            best = np.maximum(best, option)
+        # The log-likelihood ratio of a score around `clarity` to a score around zero.
+        best += clarity * (scores - clarity / 2)
+        history.append((moves, leaders, room, left_from))
+
+    state = int(best.argmax()) if best.max() > left_out else LEFT_OUT
+    route = []
+    for moves, leaders, room, left_from in reversed(history):
+        route.append(state)
+        if state == LEFT_OUT:
+            state = left_from
+        elif moves[state] == Move.JUMP:
+            state = int(np.flatnonzero(np.unpackbits(leaders)[: state + room + 1])[-1])
+        elif moves[state] == Move.RETURN:
+            state = LEFT_OUT
+        else:
+            state += {Move.STAY: 0, Move.EARLIER: 1, Move.LATER: -1}[moves[state]]
+    return np.array(route[::-1])
