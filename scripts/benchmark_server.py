@@ -1,0 +1,226 @@
+"""Compare `asr serve` with `transcribe_all`, then try it with a long run of mixed requests.
+
+Throughput: in each round, `transcribe_all` does a manifest's clips in this process, and then the
+clients post the same files over loopback, each as soon as its last is answered. Both sides are
+loaded and warm, and are timed from files to text. The figures are medians over the rounds.
+
+Soak: the clients send short and long recordings in every response format, corrupt files, and
+requests that they abandon. Each answer is compared with what the library gives for that file.
+Use --exact for this: in reduced precision, rounding can change a word with a clip's batch mates.
+"""
+
+import argparse
+import http.client
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from itertools import cycle
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import psutil
+import soundfile
+from measuring import print_table
+
+import asr
+from asr.audio import SAMPLE_RATE, measure_duration, read_audio
+from asr.corpus.manifest import read_manifest
+from asr.formats import render
+
+ROUTE = "/v1/audio/transcriptions"
+HEADERS = {"Content-Type": "multipart/form-data; boundary=benchmark-boundary"}
+SHARES = {"short": 78, "long": 1, "corrupt": 10, "dropped in upload": 5, "dropped waiting": 6}
+FORMATS = ("json", "text", "srt", "vtt", "verbose_json", "stream")
+LONG_SECONDS = 150
+MEMORY_SAMPLES = 10
+
+
+@dataclass(frozen=True)
+class Server:
+    address: str
+    process: psutil.Process
+    temporary: Path
+
+    def connect(self) -> closing[http.client.HTTPConnection]:
+        return closing(http.client.HTTPConnection(self.address))
+
+    def post(self, body: bytes) -> tuple[int, str]:
+        with self.connect() as connection:
+            connection.request("POST", ROUTE, body, HEADERS)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+
+    def abandon(self, body: bytes, sent_bytes: int, patience_seconds: float) -> None:
+        with self.connect() as connection:
+            headers = HEADERS | {"Content-Length": str(len(body))}
+            connection.request("POST", ROUTE, body[:sent_bytes], headers)
+            time.sleep(patience_seconds)
+
+
+@contextmanager
+def serving(options: argparse.Namespace, folder: Path) -> Iterator[Server]:
+    command = [sys.executable, "-m", "asr", "serve", "--port=0", f"--model={options.model}"]
+    command += [
+        f"--{name}={value}" for name, value in given(options, "language", "threads").items()
+    ]
+    command += ["--exact"] * options.exact
+    temporary, log = folder / "uploads", folder / "server.log"
+    temporary.mkdir()
+    environment = os.environ | {"TMPDIR": str(temporary), "ASR_API_KEY": ""}
+    with log.open("w") as file, subprocess.Popen(command, stderr=file, env=environment) as child:
+        try:
+            while "http://" not in (printed := log.read_text()) and child.poll() is None:
+                time.sleep(0.1)
+            if child.poll() is not None:
+                sys.exit("The server did not start.")
+            address = printed.partition("http://")[2].split()[0]
+            yield Server(address, psutil.Process(child.pid), temporary)
+        finally:
+            child.terminate()
+            print(log.read_text(), end="", file=sys.stderr)
+
+
+def given(options: argparse.Namespace, *names: str) -> dict[str, object]:
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
+
+
+def form(content: bytes, format: str = "json") -> bytes:
+    field = '"stream"\r\n\r\ntrue' if format == "stream" else f'"response_format"\r\n\r\n{format}'
+    opening = "--benchmark-boundary\r\nContent-Disposition: form-data; name="
+    head = f'{opening}{field}\r\n{opening}"file"; filename="clip"\r\n\r\n'
+    return head.encode() + content + b"\r\n--benchmark-boundary--\r\n"
+
+
+def compare_throughput(
+    recognizer: asr.Recognizer, server: Server, paths: list[Path], options: argparse.Namespace
+) -> None:
+    def post(path: Path) -> str:
+        return json.loads(server.post(form(path.read_bytes()))[1])["text"]
+
+    seconds, rounds = sum(map(measure_duration, paths)), []
+    with ThreadPoolExecutor(options.clients) as clients:
+        for _ in range(1 + options.rounds):  # The first warms both up.
+            start = time.perf_counter()
+            transcripts = recognizer.transcribe_all(paths, language=options.language)
+            middle = time.perf_counter()
+            texts = list(clients.map(post, paths))
+            rounds.append((seconds / (middle - start), seconds / (time.perf_counter() - middle)))
+    library, served = zip(*rounds[1:], strict=True)
+    ratios = [ours / base for base, ours in rounds[1:]]
+    same = sum(text == own.text for text, own in zip(texts, transcripts, strict=True))
+    row = {
+        "model": options.model,
+        "audio": f"{len(paths)} clips, {seconds:.0f} s",
+        "transcribe_all": f"{median(library):.1f}× real time",
+        f"{options.clients} clients": f"{median(served):.1f}× real time",
+        "ratio": f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+        "same text": f"{same} of {len(paths)}",
+    }
+    print_table([row])
+
+
+def is_right(answer: str, format: str, transcript: asr.Transcript) -> bool:
+    if format in ("text", "srt", "vtt"):
+        return answer == render(transcript, format)
+    last_object = answer.strip().split("\n")[-1].removeprefix("data: ")
+    return json.loads(last_object).get("text") == transcript.text
+
+
+def write_long_recording(paths: list[Path], target: Path) -> Path:
+    samples, pause = np.zeros(0, np.float32), np.zeros(SAMPLE_RATE, np.float32)
+    for path in cycle(paths):
+        samples = np.concatenate([samples, read_audio(path), pause])
+        if len(samples) > LONG_SECONDS * SAMPLE_RATE:
+            break
+    soundfile.write(target, samples, SAMPLE_RATE)
+    return target
+
+
+def soak(
+    recognizer: asr.Recognizer, server: Server, paths: list[Path], options: argparse.Namespace
+) -> bool:
+    long = write_long_recording(paths, server.temporary.with_name("long.wav"))
+    files = [*paths, long]
+    transcripts = recognizer.transcribe_all(files, language=options.language, word_timestamps=True)
+    expected = dict(zip(files, transcripts, strict=True))
+    megabytes: dict[int, float] = {}
+
+    def attempt(number: int) -> tuple[str, bool]:
+        if number % max(1, options.requests // MEMORY_SAMPLES) == 0:
+            megabytes[number] = server.process.memory_info().rss / 1e6
+        lot = random.Random(number)
+        [kind], format = lot.choices(list(SHARES), list(SHARES.values())), lot.choice(FORMATS)
+        if kind == "corrupt":
+            content = lot.choice([b"", lot.randbytes(5000), long.read_bytes()[:100_000]])
+            status, answer = server.post(form(content, format))
+            return kind, status == 400 and json.loads(answer)["error"]["code"] == "invalid_audio"
+        is_long = kind == "long" or (kind != "short" and lot.random() < 0.3)
+        path = long if is_long else lot.choice(paths)
+        body = form(path.read_bytes(), format)
+        if kind.startswith("dropped"):
+            sent_bytes = len(body) if kind == "dropped waiting" else lot.randrange(len(body))
+            server.abandon(body, sent_bytes, lot.uniform(0, 0.5))
+            return kind, True
+        status, answer = server.post(body)
+        return kind, status == 200 and is_right(answer, format, expected[path])
+
+    with ThreadPoolExecutor(options.clients) as clients:
+        outcomes = Counter(clients.map(attempt, range(options.requests)))
+    time.sleep(2)  # For the server to notice the last clients that left
+    megabytes[options.requests] = server.process.memory_info().rss / 1e6
+    print_table(
+        [
+            {
+                "requests": kind,
+                "sent": str(outcomes[kind, True] + outcomes[kind, False]),
+                "wrong": "no answer" if kind.startswith("dropped") else str(outcomes[kind, False]),
+            }
+            for kind in SHARES
+        ]
+    )
+    print_table(
+        [{"after": "resident MB"} | {str(n): f"{size:.0f}" for n, size in megabytes.items()}]
+    )
+    kept = [*server.temporary.glob("asr-*")]
+    held = [file for file in server.process.open_files() if str(server.temporary) in file.path]
+    print(f"Uploads left on disk: {len(kept)}. Uploads still open: {len(held)}.")
+    return all(right for _, right in outcomes) and not kept
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("manifest", type=Path, help="Its audio files are sent whole.")
+    parser.add_argument("--model", default="base")
+    parser.add_argument("--language")
+    parser.add_argument("--threads", type=int)
+    parser.add_argument("--exact", action="store_true")
+    parser.add_argument("--clips", type=int, default=160, help="A random sample of this many.")
+    parser.add_argument("--clients", type=int, default=16)
+    parser.add_argument("--rounds", type=int, default=3, help="0 skips the throughput.")
+    parser.add_argument("--requests", type=int, default=1000, help="0 skips the soak.")
+    options = parser.parse_args()
+
+    paths = sorted({row.clip.path for row in read_manifest(options.manifest)[0]})
+    paths = random.Random(0).sample(paths, min(options.clips, len(paths)))
+    recognizer = asr.load(options.model, threads=options.threads, exact=options.exact)
+    with tempfile.TemporaryDirectory() as folder, serving(options, Path(folder)) as server:
+        if options.rounds:
+            compare_throughput(recognizer, server, paths, options)
+        if options.requests and not soak(recognizer, server, paths, options):
+            sys.exit("The soak failed.")
+
+
+if __name__ == "__main__":
+    main()

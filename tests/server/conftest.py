@@ -1,0 +1,71 @@
+import tempfile
+import threading
+import time
+from contextlib import ExitStack
+
+import numpy as np
+import openai
+import pytest
+import soundfile
+
+import asr
+from asr.audio import SAMPLE_RATE
+from asr.server.access import listen
+from asr.server.running import Server
+from asr.server.settings import Limits, Settings
+
+
+@pytest.fixture(scope="session")
+def recognizer(tiny_model):
+    return asr.load(tiny_model, device="cpu", exact=True)
+
+
+@pytest.fixture(scope="session")
+def recording(tmp_path_factory, clips):
+    """All the samples, with a second between them."""
+    path = tmp_path_factory.mktemp("audio") / "all.wav"
+    pause = np.zeros(SAMPLE_RATE, np.float32)
+    soundfile.write(path, np.concatenate([np.r_[clip, pause] for clip in clips]), SAMPLE_RATE)
+    return path
+
+
+@pytest.fixture
+def uploads(tmp_path, monkeypatch):
+    """The folder in which the server keeps temporary files."""
+    folder = tmp_path / "uploads"
+    folder.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    return folder
+
+
+@pytest.fixture
+def serve(recognizer):
+    """Starts a server on a free port, with the official client as its `client`."""
+    with ExitStack() as running:
+
+        def start(model=recognizer, api_key=None, options=(), **limits):
+            settings = Settings("mine", api_key, Limits(**limits), dict(options))
+            server = Server(model, settings, listen("127.0.0.1", 0, api_key))
+            thread = threading.Thread(target=server.run)
+            thread.start()
+            running.callback(thread.join)
+            running.callback(server.stop)
+            client = openai.OpenAI(
+                base_url=f"{server.url}/v1", api_key=api_key or "unused", max_retries=0, timeout=120
+            )
+            server.client = running.enter_context(client)
+            return server
+
+        yield start
+
+
+@pytest.fixture(scope="session")
+def eventually():
+    def wait_until(condition):
+        for _ in range(6000):
+            if condition():
+                return
+            time.sleep(0.01)
+        pytest.fail("the condition never held")
+
+    return wait_until

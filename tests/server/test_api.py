@@ -1,0 +1,125 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+from openai.types import Model
+from openai.types.audio import TranscriptionVerbose, TranslationVerbose
+
+import asr
+from asr.formats import render
+
+# The client marks its translations endpoint as deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
+
+
+@pytest.fixture
+def audio(serve):
+    return serve().client.audio
+
+
+@pytest.fixture(scope="module")
+def expected(recognizer, recording):
+    return recognizer.transcribe(recording, word_timestamps=True)
+
+
+def test_each_format_holds_what_the_library_gives(audio, recording, expected):
+    assert len(expected.segments) > 5
+    assert audio.transcriptions.create(model="whisper-1", file=recording).text == expected.text
+    for name in ("text", "srt", "vtt"):
+        answer = audio.transcriptions.create(model="", file=recording, response_format=name)
+        assert answer == render(expected, name)
+
+
+def test_verbose_json_fits_the_clients_types_and_has_word_times(audio, recording, expected):
+    response = audio.transcriptions.with_raw_response.create(
+        model="whisper-1",
+        file=recording,
+        response_format="verbose_json",
+        timestamp_granularities=["word", "segment"],
+    )
+    answer = TranscriptionVerbose.model_validate_json(response.text, strict=True)
+    assert (answer.language, answer.duration) == ("en", pytest.approx(expected.duration, abs=1e-3))
+    assert [(s.start, s.end, s.text) for s in answer.segments] == [
+        (s.start, s.end, s.text) for s in expected.segments
+    ]
+    assert [(w.start, w.end, w.word) for w in answer.words] == [
+        (w.start, w.end, w.word.strip()) for s in expected.segments for w in s.words
+    ]
+    assert all(s.tokens and s.avg_logprob < 0 for s in answer.segments)
+
+
+def test_a_stream_of_deltas_adds_up_to_the_text(audio, recording, expected):
+    *deltas, done = audio.transcriptions.create(model="whisper-1", file=recording, stream=True)
+    assert {event.type for event in deltas} == {"transcript.text.delta"}
+    assert done.type == "transcript.text.done"
+    assert "".join(event.delta for event in deltas) == done.text == expected.text
+
+
+def test_a_recording_too_long_to_hold_is_read_from_its_file(
+    audio, recording, expected, monkeypatch
+):
+    monkeypatch.setattr("asr.server.engine.STRETCH_SECONDS", 5)
+    assert audio.transcriptions.create(model="", file=recording).text == expected.text
+
+
+def test_concurrent_requests_each_get_their_own_answer(audio, recognizer, samples):
+    paths = [sample.clip.path for sample in samples]
+    with ThreadPoolExecutor(len(paths)) as pool:
+        answers = pool.map(lambda path: audio.transcriptions.create(model="", file=path), paths)
+    assert [a.text for a in answers] == [t.text for t in recognizer.transcribe_all(paths)]
+
+
+def test_the_one_model_answers_to_any_name(serve):
+    models = serve().client.models
+    [listed] = models.list()
+    assert Model.model_validate(listed.to_dict(), strict=True).id == "mine"
+    assert models.retrieve("whisper-1").id == "mine"
+
+
+def test_fields_reach_the_model_over_the_servers_defaults(serve, recognizer, samples, monkeypatch):
+    seen, take_turns = [], recognizer.take_turns
+    monkeypatch.setattr(
+        recognizer, "take_turns", lambda turns: seen.extend(turns) or take_turns(turns)
+    )
+    create = serve(options={"prompt": "usual", "beam_size": 3}).client.audio.transcriptions.create
+    file = samples[0].clip.path
+    create(model="", file=file, language="fr", prompt="窗", temperature=0.5, keywords=["a", "b"])
+    create(model="", file=file, prompt="")
+    asked, usual = (turn.job.options for turn in seen)
+    assert (asked.language, asked.prompt, asked.temperature) == ("fr", "窗", 0.5)
+    assert (asked.hotwords, asked.beam_size, usual.prompt) == (("a", "b"), 3, "usual")
+
+
+def test_whisper_transcribes_translates_and_refuses_an_unknown_language(serve, samples):
+    audio, sample = serve(asr.load("tiny")).client.audio, samples[1]
+    request = {"model": "", "file": sample.clip.path, "response_format": "verbose_json"}
+    heard = audio.transcriptions.create(**request)
+    assert (heard.text, heard.language) == (sample.text, "en")
+    response = audio.translations.with_raw_response.create(**request)
+    translated = TranslationVerbose.model_validate_json(response.text, strict=True)
+    assert (translated.task, translated.language) == ("translate", "english")
+    assert "window" in translated.text
+    with pytest.raises(openai.BadRequestError, match="has no language 'xx'"):
+        audio.transcriptions.create(**request, language="xx")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"response_format": "diarized_json"},
+        {"temperature": 2},
+        {"temperature": "nan"},
+        {"timestamp_granularities": ["word"]},
+        {"timestamp_granularities": ["letter"], "response_format": "verbose_json"},
+        {"stream": True, "response_format": "srt"},
+    ],
+)
+def test_a_bad_field_is_named(audio, samples, fields):
+    with pytest.raises(openai.BadRequestError) as caught:
+        audio.transcriptions.create(model="", file=samples[0].clip.path, **fields)
+    assert (caught.value.param, caught.value.type) == (next(iter(fields)), "invalid_request_error")
+
+
+def test_a_model_that_cannot_translate_says_so(audio, samples):
+    with pytest.raises(openai.BadRequestError, match="cannot translate"):
+        audio.translations.create(model="", file=samples[0].clip.path)
