@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from asr.errors import AsrError
 
 if TYPE_CHECKING:
+    from asr.alignment.aligner import align
     from asr.formats import render
     from asr.metrics.scoring import score
     from asr.training.train import train
@@ -13,10 +14,21 @@ if TYPE_CHECKING:
     from asr.transcription.recognizer import Recognizer
     from asr.transcription.transcript import Segment, Transcript
 
-__all__ = ["AsrError", "Recognizer", "Segment", "Transcript", "load", "render", "score", "train"]
+__all__ = [
+    "AsrError",
+    "Recognizer",
+    "Segment",
+    "Transcript",
+    "align",
+    "load",
+    "render",
+    "score",
+    "train",
+]
 
 # Imported on first use: torch takes seconds, which scoring and `asr --help` should not pay.
 _HOMES = {
+    "align": "asr.alignment.aligner",
     "load": "asr.transcription.loading",
     "render": "asr.formats",
     "train": "asr.training.train",

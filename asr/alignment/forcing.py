@@ -1,7 +1,6 @@
 """The model follows the given words through each piece, which gives their exact times."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -20,7 +19,7 @@ from asr.transcription.options import Options
 from asr.transcription.recognizer import Recognizer
 from asr.transcription.transcript import Word
 from asr.transcription.windows import PAUSE_PROBABILITY, Window
-from asr.transcription.words import timed_words
+from asr.transcription.words import PAUSE_SECONDS, timed_words
 from asr.voice import FRAME_SECONDS
 
 # This many pieces are held at a time. More make better batches and take more memory.
@@ -29,6 +28,8 @@ POOL_PIECES = 16
 FULLEST_DECODER = 0.8
 # A shorter piece is too short for the encoder.
 FEWEST_FRAMES = 3
+# A faint sound may lie this far outside what the detector takes for speech.
+STRAY_SECONDS = 0.1
 
 
 class Follower:
@@ -92,7 +93,7 @@ class Follower:
         for piece, attempt, tokens, timing in zip(pieces, attempts, texts, timings, strict=True):
             words = timed_words(
                 self.model.tokenizer.pieces(tokens),
-                _centred(timing, attempt.window),
+                _on_speech(timing, attempt.window),
                 attempt.window,
             )
             self._share_out(piece, words, attempt.window)
@@ -115,12 +116,18 @@ class Follower:
         self.probabilities[piece.words] = given.word_sums(probabilities) / counts.clip(1)
 
 
-def _centred(timing: Timing, window: Window) -> Timing:
-    """A token that takes in a pause goes to the side on which more of its speech lies."""
+def _on_speech(timing: Timing, window: Window) -> Timing:
+    """A token in a pause goes to the nearest speech, and one across it to its greater part."""
     times = np.arange(len(window) + 1) * FRAME_SECONDS
     clock = np.r_[0, np.cumsum((window.speech >= PAUSE_PROBABILITY) + 1e-4)]
     middles = np.interp([timing.starts, timing.ends], times, clock).mean(0)
-    return replace(timing, peaks=np.interp(middles, clock, times))
+    peaks = np.interp(middles, clock, times)
+    speech = window.speech_runs(PAUSE_SECONDS) * FRAME_SECONDS
+    nearest = speech[np.searchsorted((speech[:-1, 1] + speech[1:, 0]) / 2, peaks)]
+    shifts = peaks.clip(*(nearest + np.array([-STRAY_SECONDS, STRAY_SECONDS])).T) - peaks
+    return Timing(
+        timing.starts + shifts, peaks + shifts, timing.ends + shifts, timing.probabilities
+    )
 
 
 def _alphanumeric(word: str) -> str:

@@ -92,14 +92,14 @@ def match(heard: Side, given: Side, scoring: Scoring) -> Match:
 def _best_moves(
     heard: Side, given: Side, ranges: Integers, scoring: Scoring
 ) -> tuple[list[NDArray[np.uint8]], float, bool]:
-    """The moves of each row of the corridor, the best score, and whether the best path ends astray."""
+    """The moves of each row of the corridor, the best score, and whether its path ends astray."""
     # Scores are log odds against chance, so a rare letter that agrees counts for more.
     _, kinds, counts = np.unique(given.letters.codes, return_inverse=True, return_counts=True)
     right = np.r_[0, np.log(scoring.accuracy * (len(kinds) + 30) / counts[kinds]).clip(0.5)]
     wrong = np.log(1 - scoring.accuracy)
     codes, wild = np.r_[-1, given.letters.codes], np.r_[False, given.letters.wild]
     right[wild] = np.maximum(right[wild] / DIGIT_LETTERS, 2 * WILD_GAIN)
-    # For a plain and for a wild heard letter: the score of a mismatch and a gap, by column
+    # The scores of a mismatch and a gap by column, for a plain heard letter and a wild one
     mismatches = [np.where(wild != is_wild, WILD_GAIN, wrong) for is_wild in (False, True)]
     gaps = [np.where(wild, -WILD_COST, -scoring.gap_cost), np.full(len(codes), -WILD_COST)]
     slopes = np.cumsum(gaps, axis=1)

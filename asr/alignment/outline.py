@@ -24,7 +24,7 @@ LONG_PHRASE_SECONDS, CONTRADICTING_SCORE, SURE_SHARE = 3.0, 25.0, 0.8
 # A recognizer less accurate than this often passes over a short line that was read.
 TELLING_ACCURACY = 0.6
 # The rest of a line, up to this long, was more likely misheard than left out.
-REMNANT_SECONDS = 1.5
+REMNANT_SECONDS, DOUBT_SECONDS = 1.5, 5.0
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,9 @@ class _Outliner:
         """The words, but for the ends of half-read lines on either side that there is room for."""
         first, last = words.start, words.stop
         breaks = first + np.flatnonzero(self.text.line_breaks[first : last + 1])
-        longest = min(REMNANT_SECONDS, room * PACE_RANGE)
+        # A poor recognizer also drops words and leaves no room for them.
+        doubt = (1 - self.match.accuracy) * DOUBT_SECONDS
+        longest = min(REMNANT_SECONDS, room * PACE_RANGE + doubt)
         line_end, line_start = breaks[[0, -1]] if len(breaks) else (last, last)
         if self._needed(first, line_end) <= longest:
             first = line_end
