@@ -57,6 +57,8 @@ def accumulating(network: nn.Module, *, last: bool) -> AbstractContextManager[No
 @contextmanager
 def join_team(device_name: str | None) -> Iterator[Team]:
     device = hardware.choose_device(device_name)
+    # cuDNN's attention is slow to plan each shape, and gave Whisper gradients that were NaN.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Team(device)
         return
