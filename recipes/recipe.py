@@ -21,11 +21,13 @@ def run(
     download: Callable[[Path], Path] | None,
     parts: Callable[[Path], Mapping[str, Part]],
     config: str = "asr.toml",
+    metrics: Sequence[str] = (),
 ) -> None:
     """Run the recipe whose run.py is `script`. Run again, it carries on where it stopped.
 
     `download` fills a folder and returns the corpus in it, if there is one to download. `parts`
     divides a corpus into train, valid and test, in that order, and any further test sets.
+    Without `metrics`, they are scored by those usual for the model's task.
     """
     parser = argparse.ArgumentParser(epilog="Other options go to `asr train`.", allow_abbrev=False)
     corpus_help = "the corpus (default: download it)" if download else "the corpus"
@@ -42,10 +44,9 @@ def run(
         sys.exit(f"Error: {error}")
     data = ["--train", manifests.pop("train"), "--valid", manifests.pop("valid")]
     _asr("train", arguments.config, *data, "--output", output, *training_options)
+    scoring = ["--model", output / "model", "--json", *(f"--metric={name}" for name in metrics)]
     for name, manifest in manifests.items():
-        evaluation = _asr(
-            "evaluate", manifest, "--model", output / "model", "--json", "--output", output / name
-        )
+        evaluation = _asr("evaluate", manifest, *scoring, "--output", output / name)
         results = "results.json" if name == "test" else f"results.{name}.json"
         (output / results).write_bytes(evaluation.stdout)
 

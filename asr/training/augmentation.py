@@ -10,7 +10,6 @@ from torch import Tensor
 
 from asr.corpus.batching import Indices, nearest_padded_lengths
 from asr.features import FRAMES_PER_SECOND, POWER_FLOOR, mel_corners_hz
-from asr.text.characters import BOUNDARY
 from asr.training.config import AugmentationConfig
 
 SILENCE = math.log10(POWER_FLOOR)  # The frames of samples that are all zero
@@ -59,14 +58,6 @@ def mask(features: Tensor, lengths: Tensor, config: AugmentationConfig) -> Tenso
     spans = _outside_spans(frames, lengths, counts, config.time_mask_frames)
     bands, spans = (kept.to(features.device, non_blocking=True) for kept in (bands, spans))
     return features * bands[:, None] * spans[:, :, None]
-
-
-def hide_characters(inputs: Tensor, config: AugmentationConfig) -> Tensor:
-    """Put the start token in place of some of (batch, tokens)."""
-    if not config.hidden_characters:
-        return inputs
-    hidden = torch.rand(inputs.shape) < config.hidden_characters
-    return inputs.masked_fill(hidden.to(inputs.device, non_blocking=True), BOUNDARY)
 
 
 def _outside_spans(size: int, extents: Tensor, counts: Tensor, widest: int) -> Tensor:

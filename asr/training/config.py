@@ -28,8 +28,6 @@ class AugmentationConfig:
     frequency_mask_mels: Count = 15
     time_masks_per_second: Amount = 1.0
     time_mask_frames: Count = 20
-    # The share of the characters so far that are hidden from the decoder, so that it listens.
-    hidden_characters: Share = 0.0
     # A folder of noise and music, the share of clips that get some, and how far below the speech.
     noise_dir: str | None = None
     noise_share: Share = 0.5

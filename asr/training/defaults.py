@@ -43,12 +43,12 @@ WHISPER_ENCODER = {
         "ctc_outputs": 1,
         "dropout": 0.1,
     },
-    "optimizer": {"learning_rate": 0.001, "encoder_rate": 0.3},
+    "optimizer": {"encoder_rate": 0.5},
 }
 WHOLE_WHISPER = {
     "ctc_weight": 0.0,
     "label_smoothing": 0.0,
-    "optimizer": {"kind": "adamw", "learning_rate": 1e-4, "weight_decay": 0.01},
+    "optimizer": {"kind": "adamw", "learning_rate": 3e-5, "weight_decay": 0.01},
 }
 # A trained model needs this share of the epochs that a new one does.
 ENCODER_EPOCHS, WHOLE_WHISPER_EPOCHS = 0.3, 0.12
@@ -125,8 +125,8 @@ def _check(config: TrainingConfig) -> None:
         )
     if config.ctc_target == "translation" and config.task != "translate":
         raise AsrError("ctc_target can be translation only with --task translate")
-    if config.tunes_whisper and (config.ctc_weight or config.augmentation.hidden_characters):
-        raise AsrError("with Whisper's decoder, ctc_weight and hidden_characters must be 0")
+    if config.tunes_whisper and config.ctc_weight:
+        raise AsrError("Whisper's layout has no CTC head, so with --keep-decoder ctc_weight is 0")
     if config.language_token and not config.tunes_whisper:
         raise AsrError("language_token is for Whisper's own decoder; give --keep-decoder")
     if config.augmentation.least_snr_db > config.augmentation.most_snr_db:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from asr.corpus.batching import NO_TARGET, Batch
 from asr.features import FrontEnd
 from asr.text.characters import BOUNDARY
-from asr.training.augmentation import hide_characters, mask
+from asr.training.augmentation import mask
 from asr.training.config import TrainingConfig
 
 CUDNN_LONGEST_TEXT = 255
@@ -18,8 +18,7 @@ def joint_loss(
 ) -> Tensor:
     features = front_end.normalize(batch.log_mel, batch.lengths)
     features = mask(features, batch.lengths, config.augmentation)
-    inputs = hide_characters(batch.inputs, config.augmentation)
-    logits, ctc_output = network(features, batch.lengths, inputs)
+    logits, ctc_output = network(features, batch.lengths, batch.inputs)
     decoder_loss = F.cross_entropy(
         logits.flatten(0, 1).float(),
         batch.targets.flatten(),

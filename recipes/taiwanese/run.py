@@ -36,4 +36,4 @@ def read(table: Path) -> list[dict[str, str]]:
 
 
 if __name__ == "__main__":
-    recipe.run(__file__, None, parts, config="tailo.toml")
+    recipe.run(__file__, None, parts, config="tailo.toml", metrics=["cer", "wer", "chrf", "bleu"])
