@@ -140,7 +140,8 @@ def prepare(
         raise SystemExit(_list_tiers(source, options.encoding))
     if output is None:
         raise click.UsageError("Missing option '--output'.")
-    if output.exists() and output.samefile(source):
+    listing = _part(output, "set-aside")
+    if any(path.exists() and path.samefile(source) for path in (output, listing)):
         raise click.UsageError("--output would replace SOURCE; choose another name")
     judge = None
     if model:
@@ -167,7 +168,7 @@ def prepare(
     click.echo(summary.describe(utterances, target) + "\n")
     for path, rows in parts.items():
         click.echo(f"Wrote {path}: {summary.size(rows)}")
-    set_aside, listing = corpus.set_aside + misfits, _part(output, "set-aside")
+    set_aside = corpus.set_aside + misfits
     if set_aside or listing.exists():
         manifest.write_manifest(listing, set_aside)
         click.echo(f"Wrote {listing}: {summary.reasons(set_aside)}")

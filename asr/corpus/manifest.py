@@ -40,7 +40,7 @@ class Problem:
     detail: str
 
     def __str__(self) -> str:
-        return f"{self.origin}: {self.detail}"
+        return f"{self.origin}: {self.detail.removeprefix(f'{self.origin}: ')}"
 
 
 @dataclass(frozen=True, slots=True)

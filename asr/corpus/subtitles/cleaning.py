@@ -12,7 +12,8 @@ from asr.text.characters import canonical
 from asr.text.words import has_letters, separator
 
 SIGN_OR_SONG_STYLE = re.compile(
-    r"(?<![a-z])(signs?|songs?|lyrics?|karaoke|romaji|titles?|notes?|staff|credits?|op|ed)(?![a-z])"
+    r"(?<![a-z])(signs?|songs?|lyrics?|karaoke|romaji|titles?|notes?|staff|credits?)(?![a-z])"
+    r"|(?<![a-z])(op|ed)(cn|ch[st]|jp|en)?(?![a-z])"  # The opening and the ending
     r"|标题|標題|注释|註釋|歌词|歌詞|屏幕|片头|片頭|片尾",
     re.IGNORECASE,
 )

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pysubs2
+from pysubs2.formats.subrip import SubripFormat
+from pysubs2.formats.webvtt import WebVTTFormat
 
 from asr.corpus.lines import read_text
 from asr.corpus.manifest import Problem
@@ -41,7 +43,7 @@ def read_cues(path: Path, encoding: str) -> tuple[list[Cue], list[Problem]]:
     if subtitles.format in ("ass", "ssa"):
         # Editors keep ASS events in any order. In other formats, it is the order of the speech.
         return sorted(cues, key=lambda cue: cue.start), []
-    return cues, list(_unread(source, path))
+    return cues, list(_unread(source, subtitles.format, path))
 
 
 def _cues(subtitles: pysubs2.SSAFile) -> Iterator[Cue]:
@@ -54,9 +56,8 @@ def _cues(subtitles: pysubs2.SSAFile) -> Iterator[Cue]:
             yield Cue(number, *seconds, text, event.style, event.name.strip() or None)
 
 
-def _unread(source: str, path: Path) -> Iterator[Problem]:
-    reader = pysubs2.formats.get_format_class(pysubs2.formats.autodetect_format(source))
-    timestamp = getattr(reader, "TIMESTAMP", None)
+def _unread(source: str, format_name: str | None, path: Path) -> Iterator[Problem]:
+    timestamp = (WebVTTFormat if format_name == "vtt" else SubripFormat).TIMESTAMP
     for number, line in enumerate(source.split("\n"), start=1):
-        if timestamp and UNREAD_TIMES.match(line) and len(timestamp.findall(line)) != 2:
+        if UNREAD_TIMES.match(line) and len(timestamp.findall(line)) != 2:
             yield Problem(f"{path}:{number}", "malformed row", f"cannot read the times {line}")

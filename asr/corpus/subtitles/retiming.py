@@ -16,7 +16,7 @@ from asr.corpus.subtitles.matching import Floats, Spans
 from asr.errors import AudioError
 
 # With fewer of its cues placed than this, what did match is likely to be chance.
-LEAST_PLACED_SHARE = 0.4
+LEAST_PLACED_SHARE = 0.5
 # A cue needs this much speech, and this share of its length.
 LEAST_SPEECH_SECONDS = 0.1
 LEAST_SPEECH_SHARE = 0.1

@@ -39,6 +39,11 @@ OVERLAP_SECONDS = 1.0
 LEAST_JUMP_SECONDS = 2.0
 # Cues appear a little early and linger, so a shift below this is their style and not a fault.
 TOLERANCE_SECONDS = 0.45
+# Cues from another episode can be made to match a little. So a section counts only if it is this
+# clear, or this many standard errors above zero. With too few cues to tell, the times stand.
+SURE_CLARITY = 0.8
+SURE_SHIFTED, SURE_IN_TIME = 7.0, 3.0
+FEWEST_CUES_TO_DOUBT = 12
 
 
 class Move(IntEnum):
@@ -62,18 +67,31 @@ def place(spans: Spans, speech: Floats, frame_seconds: float) -> Placement:
     rate = _rough_rate(spans, matcher)
     doubt = RATE_COST * (rate != 1)
     route = _best_route(rate * spans, matcher, LEAST_CLARITY, FIRST_CREEP_COST, doubt)
-    steps = zip(matcher.scores(rate * spans), route, strict=True)
-    if found := [scores[shift] for scores, shift in steps if shift != LEFT_OUT]:
+    if (placed := route != LEFT_OUT).any():
+        clarity = float(_scores_along(route, rate * spans, matcher)[placed].mean())
+        clarity = max(LEAST_CLARITY, TRUSTED_SHARE * clarity)
         rate += _remaining_drift(spans, route)
-        clarity = max(LEAST_CLARITY, TRUSTED_SHARE * float(np.mean(found)))
         route = _best_route(rate * spans, matcher, clarity, CREEP_COST, doubt)
 
-    moved = rate * spans + np.where(route == LEFT_OUT, np.nan, matcher.shifts[route])[:, None]
-    sections = _sections(route)
-    for section in sections:
-        if np.all(np.abs(moved[section] - spans[section]) < TOLERANCE_SECONDS):
-            moved[section] = spans[section]
-    return Placement(moved, rate, max(0, len(sections) - 1))
+    scores = _scores_along(route, rate * spans, matcher)
+    shifted = rate * spans + matcher.shifts[route, None]
+    found, section_count = np.full_like(spans, np.nan), 0
+    for section in _sections(route):
+        in_time = np.all(np.abs(shifted[section] - spans[section]) < TOLERANCE_SECONDS)
+        if _is_beyond_chance(scores[section], SURE_IN_TIME if in_time else SURE_SHIFTED):
+            found[section] = spans[section] if in_time else shifted[section]
+            section_count += 1
+    if not section_count and len(spans) < FEWEST_CUES_TO_DOUBT:
+        return Placement(spans, 1.0, 0)
+    return Placement(found, rate, max(0, section_count - 1))
+
+
+def _scores_along(route: Route, spans: Spans, matcher: Matcher) -> Floats:
+    return np.array([row[shift] for row, shift in zip(matcher.scores(spans), route, strict=True)])
+
+
+def _is_beyond_chance(scores: Floats, standard_errors: float) -> bool:
+    return bool(scores.mean() > min(SURE_CLARITY, standard_errors / math.sqrt(len(scores))))
 
 
 def _rough_rate(spans: Spans, matcher: Matcher) -> float:
@@ -83,7 +101,7 @@ def _rough_rate(spans: Spans, matcher: Matcher) -> float:
 
     def score(rate: float) -> float:
         peaks = (np.max(sum(matcher.scores(rate * block))) for block in sample)
-        return sum(peaks) - RATE_MARGIN * (rate != 1)
+        return float(sum(peaks)) - RATE_MARGIN * (rate != 1)
 
     return float(max(RATES, key=score))
 
@@ -102,7 +120,7 @@ def _remaining_drift(spans: Spans, route: Route) -> float:
         times = spans[section, 0] - spans[section, 0].mean()
         covariance += times @ route[section] * STEP_SECONDS
         variance += times @ times
-    return covariance / variance
+    return float(covariance / variance)
 
 
 def _best_route(
