@@ -39,8 +39,8 @@ class AugmentationConfig:
 class OptimizerConfig:
     kind: Literal["muon", "adamw"] = "muon"
     learning_rate: Amount = 0.002
-    # The encoder's share of that rate. One that is trained already needs less.
-    encoder_rate: Share = 1.0
+    # The encoder's rate, as a multiple of that one. An encoder that is trained already needs less.
+    encoder_rate: Amount = 1.0
     weight_decay: Amount = 0.05
     clip_norm: Amount = 1.0
     # Shares of the whole schedule: a linear rise at its start, a linear fall at its end.

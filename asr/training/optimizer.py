@@ -26,7 +26,7 @@ class Group(NamedTuple):
 
     start: int
     size: int
-    rate: float  # Its share of the learning rate
+    rate: float  # As a multiple of the learning rate
     shape: tuple[int, ...]  # (rows, columns) of each of Muon's matrices. AdamW's have none.
 
     @property
