@@ -12,6 +12,7 @@ from asr.alignment.outline import Outline
 from asr.alignment.spelling import Speller
 from asr.alignment.text import Text
 from asr.audio import AudioSource
+from asr.text.words import has_letters
 from asr.transcription import scheduling
 from asr.transcription.attempts import Attempt
 from asr.transcription.options import Options
@@ -24,8 +25,9 @@ from asr.voice import FRAME_SECONDS
 
 # This many pieces are held at a time. More make better batches and take more memory.
 POOL_PIECES = 16
-# No piece fills more than this share of the decoder's positions.
-FULLEST_DECODER = 0.8
+# No piece fills more than this share of the decoder's positions, counted word by word.
+# Together, its words may come to a few more tokens.
+FULLEST_DECODER, SPARE_TOKENS = 0.8, 20
 # A shorter piece is too short for the encoder.
 FEWEST_FRAMES = 3
 # A faint sound may lie this far outside what the detector takes for speech.
@@ -39,6 +41,7 @@ class Follower:
         self.model, self.exact = recognizer.model, recognizer.exact
         self.options, self.text, self.hearing = options, text, hearing
         self.spellings = Speller(self.model.tokenizer).spellings(text)
+        self.most_tokens = FULLEST_DECODER * self.model.network.config.decoder_positions or np.inf
         self.times = np.zeros((len(text.words), 2))
         self.probabilities = np.zeros(len(text.words))
 
@@ -48,55 +51,36 @@ class Follower:
         A word that the model cannot follow keeps the time that the outline gives it.
         """
         self.times[:] = outline.times
-        pieces = [
-            piece
-            for piece in cut(
-                self.text, self.hearing, outline, self._loads(), self.model.window_seconds
-            )
-            if len(piece.frames) >= FEWEST_FRAMES and 0 < len(self._tokens(piece)) < self._limit
-        ]
+        loads = np.array([len(self.model.tokenizer.encode(word)) for word in self.spellings])
+        planned = cut(
+            self.text, self.hearing, outline, loads / self.most_tokens, self.model.window_seconds
+        )
+        pieces = list(filter(self._can_follow, planned))
         waiting = zip(pieces, windows(source, self.hearing, pieces), strict=True)
         while pool := list(islice(waiting, POOL_PIECES)):
             attempts = [Attempt(window, self.options, self.exact) for _, window in pool]
-            lengths = {
-                place: scheduling.padded_length(self.model, attempt)
-                for place, attempt in enumerate(attempts)
-            }
-            for batch in scheduling.batches(self.model, lengths, self.options):
-                self._time(
-                    [pool[place][0] for place in batch], [attempts[place] for place in batch]
-                )
+            lengths = [scheduling.padded_length(self.model, attempt) for attempt in attempts]
+            for batch in scheduling.batches(self.model, dict(enumerate(lengths)), self.options):
+                self._time([pool[row][0] for row in batch], [attempts[row] for row in batch])
             yield attempts[-1].window.end
 
-    @property
-    def _limit(self) -> float:
-        return 0.95 * self.model.network.config.decoder_positions or np.inf
+    def _spelled(self, piece: Piece) -> str:
+        return "".join(self.spellings[word] for word in piece.words)
 
-    def _loads(self) -> np.ndarray:
-        counts = np.array([len(self.model.tokenizer.encode(word)) for word in self.spellings])
-        return counts / (FULLEST_DECODER * self._limit)
-
-    def _tokens(self, piece: Piece) -> list[int]:
-        text = "".join(self.spellings[word] for word in piece.words)
-        return self.model.tokenizer.encode(text) if _alphanumeric(text) else []
+    def _can_follow(self, piece: Piece) -> bool:
+        spelled = self._spelled(piece)
+        fits = len(self.model.tokenizer.encode(spelled)) <= self.most_tokens + SPARE_TOKENS
+        return fits and has_letters(spelled) and len(piece.frames) >= FEWEST_FRAMES
 
     def _time(self, pieces: Sequence[Piece], attempts: Sequence[Attempt]) -> None:
-        texts = [self._tokens(piece) for piece in pieces]
-        timings = scheduling.encode(self.model, attempts, self.options).time(
-            texts,
-            [
-                self.hearing.language_at((attempt.window.start + attempt.window.end) / 2)
-                for attempt in attempts
-            ],
-            [attempt.window.seconds for attempt in attempts],
-        )
-        for piece, attempt, tokens, timing in zip(pieces, attempts, texts, timings, strict=True):
-            words = timed_words(
-                self.model.tokenizer.pieces(tokens),
-                _on_speech(timing, attempt.window),
-                attempt.window,
-            )
-            self._share_out(piece, words, attempt.window)
+        tokenizer, sounds = self.model.tokenizer, [attempt.window for attempt in attempts]
+        texts = [tokenizer.encode(self._spelled(piece)) for piece in pieces]
+        languages = [self.hearing.language_at((sound.start + sound.end) / 2) for sound in sounds]
+        batch = scheduling.encode(self.model, attempts, self.options)
+        timings = batch.time(texts, languages, [sound.seconds for sound in sounds])
+        for piece, sound, tokens, timing in zip(pieces, sounds, texts, timings, strict=True):
+            words = timed_words(tokenizer.pieces(tokens), _on_speech(timing, sound), sound)
+            self._share_out(piece, words, sound)
 
     def _share_out(self, piece: Piece, words: list[Word], window: Window) -> None:
         """The model may part words elsewhere than the text does, so its letters carry the times."""

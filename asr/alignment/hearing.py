@@ -80,7 +80,8 @@ class Hearing:
             shares = np.cumsum([0.0, *lengths[first:last]])
             clock = np.interp(shares, [0, shares[-1] + 1e-9], self.clock(room))
             # A hair inward, so that no word takes in the pause beside it
-            edges = self.when(np.stack([clock[:-1] + 0.004, clock[1:] - 0.004], axis=1))
+            hair = np.diff(clock) / 50
+            edges = self.when(np.stack([clock[:-1] + hair, clock[1:] - hair], axis=1))
             times[first:last] = np.sort(edges.clip(*room), axis=None).reshape(-1, 2)
         return times
 

@@ -70,6 +70,7 @@ class _Outliner:
         ends = len(self.hearing.letters), len(self.text.letters)
         for gap in np.vstack([(0, 0), *self.match.runs, ends]).reshape(-1, 2, 2):
             self._settle(slice(*gap[:, 0]), slice(*map(self._word_at, gap[:, 1])))
+        self.read &= np.diff(self.text.letters.offsets) > 0  # A row of stars is never read.
         if self.match.accuracy >= TELLING_ACCURACY:
             self._drop_lines_without_time(self._estimate()[1])
         passages, times = self._estimate()

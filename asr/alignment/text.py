@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asr.alignment.letters import Integers, Letters, folded
-from asr.text.words import separator, split_words
+from asr.text.words import has_letters, separator, split_words
 
 _PUNCTUATED = re.compile(r"[^\w\s]$")
 
@@ -26,7 +26,7 @@ class Text:
         lines = io.StringIO(text.removeprefix("\ufeff"), newline=None)
         for number, line in enumerate(lines, start=1):
             line = " ".join(line.split())
-            own = split_words(separator(words[-1] if words else "start", line) + line)
+            own = _words_of(separator(words[-1] if words else "start", line) + line)
             words += own
             numbers += [number] * len(own)
         return cls(words, np.array(numbers))
@@ -44,3 +44,13 @@ class Text:
     def stops(self) -> NDArray[np.bool_]:
         """Before each word and after the last, whether there is punctuation."""
         return np.array([False, *(bool(_PUNCTUATED.search(word)) for word in self.words)])
+
+
+def _words_of(line: str) -> list[str]:
+    """A dash or quotation mark that stands alone before a word is part of that word."""
+    words: list[str] = []
+    for word in split_words(line):
+        if words and not has_letters(words[-1]):
+            word = words.pop() + word
+        words.append(word)
+    return words

@@ -12,8 +12,9 @@ import click
 from asr.cli.inputs import Inputs
 from asr.cli.model_options import load_model, model_options
 from asr.cli.outputs import Outputs, Target, output_options
+from asr.cli.prepare import _known_encoding
 from asr.cli.progress import progress_bar
-from asr.corpus.lines import UTF8, read_text
+from asr.corpus.lines import read_text
 from asr.errors import AsrError
 from asr.formats.subtitles import clock
 from asr.formats.timeline import milliseconds
@@ -28,7 +29,7 @@ QUOTED_CHARACTERS = 60
 @click.argument("text", type=Path)
 @click.option("--model", default=DEFAULT_MODEL, help="A checkpoint, a Whisper size or a hub id.")
 @output_options
-@click.option("--encoding", default=UTF8, show_default="UTF-8", help="That of TEXT.")
+@click.option("--encoding", callback=_known_encoding, help="That of TEXT.  [default: UTF-8]")
 @click.option(
     "--trust-text", is_flag=True, help="Take TEXT to be all that is said, whatever the model hears."
 )
@@ -36,8 +37,8 @@ QUOTED_CHARACTERS = 60
 def align(audio: str, text: Path, model: str, encoding: str, **flags: Any) -> None:
     """Find when each word of a known text is spoken.
 
-    AUDIO is a file, or - for standard input. TEXT is a plain text file. Lines that do not match the
-    speech are listed on standard error.
+    AUDIO is a file, or - for standard input. TEXT is a plain text file. Lines that do not match
+    the speech are listed on standard error.
     """
     given = read_text(text, encoding)
     # What was made from an earlier draft of the text is not a finished file.

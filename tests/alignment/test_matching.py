@@ -144,8 +144,8 @@ def test_the_words_hold_all_of_the_text_in_order(text):
 
 
 def test_lines_keep_their_numbers():
-    text = Text.of("\ufeffOne two\r\n\r\n  three\rfour")
-    assert text.words == [" One", " two", " three", " four"]
+    text = Text.of("\ufeffOne two\r\n\r\n  - three ?\rfour")
+    assert text.words == [" One", " two", " - three ?", " four"]
     assert text.lines.tolist() == [1, 1, 3, 4]
 
 

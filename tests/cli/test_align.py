@@ -18,8 +18,8 @@ def run(tiny_model, clips, tmp_path):
     audio, text = tmp_path / "talk.wav", tmp_path / "talk.txt"
     soundfile.write(audio, np.concatenate([np.r_[clip, pause] for clip in clips[:5]]), SAMPLE_RATE)
 
-    def run(lines, *flags):
-        text.write_text("\n".join(lines), encoding="utf-8-sig", newline="\r\n")
+    def run(lines, *flags, encoding="utf-8-sig"):
+        text.write_text("\n".join(lines), encoding=encoding, newline="\r\n")
         arguments = ["align", audio, text, "--model", tiny_model, *flags]
         return CliRunner().invoke(main, list(map(str, arguments)))
 
@@ -46,6 +46,13 @@ def test_another_recordings_text_is_an_error_that_names_both_files(run):
     result = run([UNREAD])
     assert (result.exit_code, result.stdout) == (1, "")
     assert all(part in result.stderr for part in ("talk.wav", "talk.txt", "does not match"))
+
+
+def test_a_legacy_encoding_is_refused_until_it_is_named(run, samples):
+    lines = [f"“{sample.text}”" for sample in samples[:5]]
+    assert "talk.txt: not UTF-8" in run(lines, encoding="cp1252").stderr
+    result = run(lines, "--encoding", "cp1252", encoding="cp1252")
+    assert json.loads(result.stdout)["text"] == " ".join(lines)
 
 
 def test_output_from_an_earlier_draft_is_not_taken_for_finished(run, samples, tmp_path):
