@@ -29,24 +29,38 @@ def run(
     divides a corpus into train, valid and test, in that order, and any further test sets.
     Without `metrics`, they are scored by those usual for the model's task.
     """
-    parser = argparse.ArgumentParser(epilog="Other options go to `asr train`.", allow_abbrev=False)
-    corpus_help = "the corpus (default: download it)" if download else "the corpus"
-    parser.add_argument("--corpus", type=Path, required=not download, help=corpus_help)
-    parser.add_argument("--config", type=Path, default=Path(script).with_name(config))
-    parser.add_argument("--output", type=Path, required=True, help="the folder for all results")
-    arguments, training_options = parser.parse_known_args()
-    output = arguments.output
-
+    arguments, training_options = parser(script, config, bool(download)).parse_known_args()
     try:
-        corpus = arguments.corpus or download(output / "download")
-        manifests = prepare(corpus, parts(corpus), output)
+        corpus = arguments.corpus or download(arguments.output / "download")
+        manifests = prepare(corpus, parts(corpus), arguments.output)
     except (OSError, tarfile.TarError) as error:
         sys.exit(f"Error: {error}")
-    data = ["--train", manifests.pop("train"), "--valid", manifests.pop("valid")]
-    _asr("train", arguments.config, *data, "--output", output, *training_options)
+    train_and_evaluate(manifests, arguments.output, [arguments.config, *training_options], metrics)
+
+
+def parser(script: str, config: str, downloads: bool) -> argparse.ArgumentParser:
+    """The options that every recipe has."""
+    options = argparse.ArgumentParser(epilog="Other options go to `asr train`.", allow_abbrev=False)
+    corpus_help = "the corpus (default: download it)" if downloads else "the corpus"
+    options.add_argument("--corpus", type=Path, required=not downloads, help=corpus_help)
+    options.add_argument("--config", type=Path, default=Path(script).with_name(config))
+    options.add_argument("--output", type=Path, required=True, help="the folder for all results")
+    return options
+
+
+def train_and_evaluate(
+    manifests: Mapping[str, Path],
+    output: Path,
+    training_options: Sequence[object],
+    metrics: Sequence[str] = (),
+) -> None:
+    """Every manifest but train and valid is a test set."""
+    tests = dict(manifests)
+    data = ["--train", tests.pop("train"), "--valid", tests.pop("valid")]
+    asr("train", *data, "--output", output, *training_options)
     scoring = ["--model", output / "model", "--json", *(f"--metric={name}" for name in metrics)]
-    for name, manifest in manifests.items():
-        evaluation = _asr("evaluate", manifest, *scoring, "--output", output / name)
+    for name, manifest in tests.items():
+        evaluation = asr("evaluate", manifest, *scoring, "--output", output / name)
         results = "results.json" if name == "test" else f"results.{name}.json"
         (output / results).write_bytes(evaluation.stdout)
 
@@ -65,7 +79,7 @@ def prepare(corpus: Path, parts: Mapping[str, Part], output: Path) -> dict[str, 
         else:
             source = [_write_table(output / "tables" / f"{name}.csv", part), "--audio-dir", corpus]
         held_out = [] if name == "train" else ["--held-out-from", manifests["train"]]
-        status = _asr("prepare", *source, "--output", manifest, *held_out, check=False).returncode
+        status = asr("prepare", *source, "--output", manifest, *held_out, check=False).returncode
         # Training can do without a few bad rows. A score has to cover the whole of its set.
         if status and not (name == "train" and manifest.exists()):
             manifest.unlink(missing_ok=True)
@@ -98,7 +112,7 @@ def _write_table(path: Path, rows: Sequence[Mapping[str, str]]) -> Path:
     return path
 
 
-def _asr(*arguments: object, check: bool = True) -> subprocess.CompletedProcess[bytes]:
+def asr(*arguments: object, check: bool = True) -> subprocess.CompletedProcess[bytes]:
     """Run the command and show what it prints. With `check`, its failure ends the recipe."""
     command = [sys.executable, "-m", "asr", *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:

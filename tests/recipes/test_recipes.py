@@ -99,3 +99,33 @@ def test_a_recipe_goes_from_a_corpus_to_a_model_and_its_scores(tmp_path):
     words = json.loads((tmp_path / "out/results.json").read_text())["wer"]
     assert words["hits"] + words["substitutions"] + words["deletions"] == 2
     assert (tmp_path / "out/model/config.json").exists()
+
+
+def test_mboshi_also_tests_on_the_sentences_that_training_lacks(tmp_path):
+    for name, french in {"train/a_1": "oui", "dev/a_2": "Oui", "dev/a_3": "non"}.items():
+        make(tmp_path, {f"{name}.mb.cleaned": "x", f"{name}.fr.cleaned.noPunct": french})
+    assert ids(load("mboshi")["parts"](tmp_path))["unseen"] == ["a_3"]
+
+
+def test_taiwanese_drops_unspoken_labels_and_finds_the_cognates(tmp_path):
+    table = "audio\than\ttailo\tmandarin\na.mp3\t跪\t【白】Kuī\t跪\nb.mp3\t跳\tthiàu\t跳舞\n"
+    make(tmp_path, {"train.tsv": table, "test.tsv": table})
+    parts = load("taiwanese")["parts"](tmp_path)
+    assert {name: [row["text"] for row in rows] for name, rows in parts.items()} == {
+        "train": ["thiàu"],
+        "valid": ["kuī"],
+        "test": ["kuī", "thiàu"],
+        "cognates": ["kuī"],
+    }
+
+
+def test_subtitled_recordings_become_a_translation_model_and_its_scores(clips, tmp_path):
+    for number, clip in enumerate(clips[:3]):
+        make(tmp_path, {f"e{number}.srt": "1\n00:00:00,100 --> 00:00:01,500\n<i>oui</i> non\n"})
+        soundfile.write(tmp_path / f"e{number}.wav", clip, 16_000)
+    (tmp_path / "c.toml").write_text("model.width = 32")
+    options = ["--corpus", ".", "--config", "c.toml", "--output", "out", "--no-retime"]
+    command = [sys.executable, RECIPES / "subtitles/run.py", *options, "--epochs", "1"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert set(json.loads((tmp_path / "out/results.json").read_text())) == {"chrf", "bleu"}
+    assert json.loads((tmp_path / "out/model/config.json").read_text())["task"] == "translate"
