@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from asr.cli.extras import require_extra
+from asr.cli.flags import flag_group
 from asr.cli.model_options import load_model, model_options
 from asr.transcription.sources import DEFAULT_MODEL
 
@@ -35,11 +36,15 @@ output_option = click.option(
 model_option = click.option(
     "--model", default=DEFAULT_MODEL, help="A checkpoint, a Whisper size or a hub id."
 )
-offset_option = click.option(
-    "--offset", default=0.0, callback=_seconds, help="Where to start, in seconds."
-)
-duration_option = click.option(
-    "--duration", type=float, callback=_seconds, help="Seconds to show.  [default: up to 30]"
+recording_options = flag_group(
+    click.argument("audio", type=Path),
+    output_option,
+    model_option,
+    click.option("--offset", default=0.0, callback=_seconds, help="Where to start, in seconds."),
+    click.option(
+        "--duration", type=float, callback=_seconds, help="Seconds to show.  [default: up to 30]"
+    ),
+    model_options,
 )
 
 
@@ -49,12 +54,7 @@ def plot() -> None:
 
 
 @plot.command()
-@click.argument("audio", type=Path)
-@output_option
-@model_option
-@offset_option
-@duration_option
-@model_options
+@recording_options
 def spectrogram(
     audio: Path, output: Path, model: str, offset: float, duration: float | None, **flags: Any
 ) -> None:
@@ -67,15 +67,10 @@ def spectrogram(
 
 
 @plot.command()
-@click.argument("audio", type=Path)
-@output_option
-@model_option
 @click.option("--kind", type=click.Choice(["cross", "encoder", "decoder"]), default="cross")
 @click.option("--layer", type=click.IntRange(0), multiple=True, help="From 0; repeat for more.")
 @click.option("--head", type=click.IntRange(0), multiple=True, help="From 0; repeat for more.")
-@offset_option
-@duration_option
-@model_options
+@recording_options
 def attention(
     audio: Path,
     output: Path,

@@ -21,7 +21,7 @@ from asr.checkpoint import SpeechModel
 from asr.errors import AsrError
 from asr.plotting.canvas import canvas
 from asr.plotting.excerpt import Excerpt
-from asr.plotting.watching import Kind, attention_weights
+from asr.plotting.watching import Kind, attention_maps
 from asr.transcription.attempts import Attempt
 from asr.transcription.options import resolve_options
 from asr.transcription.recognizer import Recognizer
@@ -63,7 +63,7 @@ def plot_attention(
     heads = _chosen("head", selection.heads, model.network.config.heads)
     excerpt = Excerpt.of(clip, model.window_seconds)
     prompt, text = ([], []) if kind == "encoder" else _tokens(recognizer, excerpt, options)
-    weights = attention_weights(model, excerpt.samples, prompt + text, kind, layers)
+    weights = attention_maps(model, excerpt.samples, prompt + text, kind, layers)
     labels = model.tokenizer.pieces(text)
     if kind == "cross":  # Each position writes the token after the one that it reads.
         weights, labels = [layer[:, len(prompt) - 1 :] for layer in weights], [*labels, "<end>"]

@@ -1,8 +1,8 @@
 """The attention weights of a network as it reads a clip and its text."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any, Literal
+from contextlib import contextmanager
+from typing import Literal
 
 import numpy as np
 import torch
@@ -11,51 +11,61 @@ from torch import Tensor, nn
 from asr.audio import SAMPLE_RATE, Samples
 from asr.checkpoint import SpeechModel
 from asr.features import HOP_LENGTH
-from asr.model import kernels
 from asr.model.attention import CrossAttention, SelfAttention, split_heads
+from asr.model.kernels import attention_weights
 from asr.transcription.options import writes_characters
 
 Kind = Literal["encoder", "decoder", "cross"]
 
 
 @torch.inference_mode()
-def attention_weights(
+def attention_maps(
     model: SpeechModel, samples: Samples, tokens: list[int], kind: Kind, layers: Sequence[int]
 ) -> list[Tensor]:
     """For each of the layers, (heads, queries, keys). Frames of padding are left out."""
-    network = model.network
+    network, heads = model.network, model.network.config.heads
     frames = -(-(len(samples) // HOP_LENGTH) // network.encoder.subsampling.factor)
     if not writes_characters(model):
         samples = np.pad(samples, (0, int(model.window_seconds * SAMPLE_RATE) - len(samples)))
     log_mel, lengths = model.front_end.log_mel([samples])
-    features = model.front_end.normalize(log_mel, lengths)
+
     stack = network.encoder if kind == "encoder" else network.decoder
-    with _watching(stack, CrossAttention if kind == "cross" else SelfAttention, layers) as watched:
-        network(features, lengths, torch.tensor([tokens], device=features.device))
-    queries = frames if kind == "encoder" else None
-    keys = None if kind == "decoder" else frames
-    return [weights[0, :, :queries, :keys] for weights in watched]
+    wanted = CrossAttention if kind == "cross" else SelfAttention
+    attentions = [part for part in stack.modules() if isinstance(part, wanted)]
+    with _outputs_of(
+        [part for layer in layers for part in attentions[layer].children()]
+    ) as outputs:
+        encoded = network.encoder(model.front_end.normalize(log_mel, lengths), lengths)
+        if kind != "encoder":
+            text = torch.tensor([tokens], device=log_mel.device)
+            network.decoder(text, network.decoder.start(*encoded))
+
+    def weights(attention: nn.Module) -> Tensor:
+        if isinstance(attention, CrossAttention):
+            [query] = split_heads(outputs[attention.query], 1, heads)
+            key, _ = split_heads(outputs[attention.key_value], 2, heads)
+            return attention_weights(query, key)[0, :, :, :frames]
+        assert isinstance(attention, SelfAttention)
+        query, key, _ = split_heads(outputs[attention.query_key_value], 3, heads)
+        if kind == "encoder":
+            return attention_weights(query[:, :, :frames], key)[0, :, :, :frames]
+        future = query.new_full((len(tokens), len(tokens)), -torch.inf).triu_(1)
+        return attention_weights(query, key, future)[0]
+
+    return [weights(attentions[layer]) for layer in layers]
 
 
 @contextmanager
-def _watching(
-    stack: nn.Module, kind: type[nn.Module], layers: Sequence[int]
-) -> Iterator[list[Tensor]]:
-    """Collects the weights of these layers, which the network itself does not keep."""
-    watched: list[Tensor] = []
+def _outputs_of(modules: Sequence[nn.Module]) -> Iterator[dict[nn.Module, Tensor]]:
+    """The network keeps no weights, so they are worked out from what its projections gave."""
+    outputs: dict[nn.Module, Tensor] = {}
 
-    def look(attention: SelfAttention | CrossAttention, arguments: tuple[Any, ...]) -> None:
-        if isinstance(attention, SelfAttention):
-            sequence, bias, *_ = arguments
-            query, key, _ = split_heads(attention.query_key_value(sequence), 3, attention.heads)
-        else:
-            sequence, state, layer = arguments
-            query = split_heads(attention.query(sequence), 1, attention.heads)[0]
-            key, bias = state.memory[layer].key, state.memory_bias
-        watched.append(kernels.attention_weights(query, key, bias))
+    def keep(module: nn.Module, _: object, output: Tensor) -> None:
+        outputs[module] = output
 
-    attentions = [part for part in stack.modules() if isinstance(part, kind)]
-    with ExitStack() as hooks:
-        for attention in (attentions[layer] for layer in layers):
-            hooks.enter_context(attention.register_forward_pre_hook(look))  # type: ignore[arg-type]
-        yield watched
+    hooks = [module.register_forward_hook(keep) for module in modules]
+    try:
+        yield outputs
+    finally:
+        for hook in hooks:
+            hook.remove()
