@@ -34,6 +34,7 @@ PAGE_HEADERS = {
 def create_app(engine: Engine, settings: Settings) -> FastAPI:
     # FastAPI's own documentation pages would load scripts from another site.
     app = FastAPI(openapi_url=None, exception_handlers=errors.HANDLERS)
+    app.add_middleware(errors.AnswerWhenStopped)
     app.include_router(_api(engine, settings))
     app.include_router(_page())
     return app

@@ -13,11 +13,11 @@ from asr.transcription.transcript import Update
 logger = logging.getLogger(__name__)
 
 # The speech in one turn of a long recording. More is more efficient, and holds others up longer.
-TURN_SECONDS = {"cpu": 90, "cuda": 300}
-LONG_TURNS_IN_A_BATCH = 2
+TURN_SECONDS = {"cpu": 90, "cuda": 600}
+LONG_TURNS_IN_A_BATCH = {"cpu": 2, "cuda": 6}
 # Clients that were just answered tend to come straight back, and one full batch is quicker than
-# two. Each is waited for this long, as a share of the last batch's time and at most.
-LINGER_SHARE, LINGER_SECONDS = 0.1, 0.1
+# two. Each is waited for this long: a share of the last batch's time, and at most.
+LINGER_SHARE, LINGER_SECONDS = 0.5, 0.3
 
 
 @dataclass(eq=False)
@@ -34,7 +34,8 @@ class Batcher:
 
     def __init__(self, recognizer: Recognizer) -> None:
         self.recognizer = recognizer
-        self.turn_seconds = TURN_SECONDS[recognizer.model.front_end.mean.device.type]
+        self._device = recognizer.model.front_end.mean.device.type
+        self.turn_seconds = TURN_SECONDS[self._device]
         self._waiting: list[_Ticket] = []
         self._changed = threading.Condition()
         self._is_stopped = False
@@ -59,7 +60,7 @@ class Batcher:
         while self._wait(expected, linger):
             start, batch = time.monotonic(), self._next_batch()
             results = self._decode([ticket.turn for ticket in batch])
-            linger = min(LINGER_SECONDS, LINGER_SHARE * (time.monotonic() - start))
+            linger = min(LINGER_SHARE * (time.monotonic() - start), LINGER_SECONDS)
             expected = len(batch) + len(self._waiting)
             for ticket, result in zip(batch, results, strict=True):
                 if isinstance(result, Exception):
@@ -70,8 +71,9 @@ class Batcher:
     def _wait(self, expected: int, linger: float) -> bool:
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._is_stopped)
-            while len(self._waiting) < expected and self._changed.wait(linger):
-                pass
+            while len(self._waiting) < expected and not self._is_stopped:
+                if not self._changed.wait(linger):
+                    break
             return not self._is_stopped
 
     def _next_batch(self) -> list[_Ticket]:
@@ -80,12 +82,13 @@ class Batcher:
             long = [ticket for ticket in self._waiting if not ticket.turn.last]
             self._was_finishing = not long or (bool(finishing) and not self._was_finishing)
             batch, seconds = [], 0.0
-            for ticket in finishing if self._was_finishing else long[:LONG_TURNS_IN_A_BATCH]:
+            long = long[: LONG_TURNS_IN_A_BATCH[self._device]]
+            for ticket in finishing if self._was_finishing else long:
                 self._waiting.remove(ticket)
                 if ticket.update.set_running_or_notify_cancel():
                     batch.append(ticket)
                     seconds += ticket.turn.seconds
-                if seconds >= POOL_SECONDS:
+                if seconds >= POOL_SECONDS[self._device]:
                     break
             return batch
 

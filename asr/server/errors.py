@@ -1,11 +1,13 @@
 """Every failure, in the shape of OpenAI's errors."""
 
+import asyncio
 from collections.abc import Mapping
 from typing import Any
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from asr.errors import AsrError
 
@@ -46,10 +48,33 @@ class Refusal(HTTPException):
         error = {"message": self.detail, "type": kind, "param": self.param, "code": self.code}
         return {"error": error}
 
+    def response(self) -> JSONResponse:
+        return JSONResponse(self.body(), self.status_code, self.headers)
+
 
 async def error_response(_: Request, error: Exception) -> JSONResponse:
-    refusal = Refusal.of(error)
-    return JSONResponse(refusal.body(), refusal.status_code, refusal.headers)
+    return Refusal.of(error).response()
+
+
+class AnswerWhenStopped:
+    """A stopping server cancels what is unfinished. That is no fault, and clients are told so."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        has_begun = False
+
+        async def sending(message: Message) -> None:
+            nonlocal has_begun
+            has_begun = True
+            await send(message)
+
+        try:
+            await self.app(scope, receive, sending)
+        except asyncio.CancelledError:
+            if not has_begun:
+                await Refusal(503, None, "the server is stopping").response()(scope, receive, send)
 
 
 # Only errors that fall through to the last are also logged with a traceback.

@@ -49,7 +49,7 @@ def test_waiting_requests_share_a_batch_without_those_withdrawn(decode, job_of, 
 
 
 def test_short_and_long_requests_alternate(decode, job_of, clips, recording, monkeypatch):
-    monkeypatch.setattr("asr.server.batching.POOL_SECONDS", 1)
+    monkeypatch.setattr("asr.server.batching.POOL_SECONDS", {"cpu": 1})
     sources = [recording, recording, recording, clips[0], clips[1]]
     _, batches = decode([job_of(source, place) for place, source in enumerate(sources)])
     assert batches == [[3], [0], [4], [1], [2]]

@@ -197,3 +197,13 @@ def test_an_open_address_needs_a_key_and_a_taken_port_is_named():
         listen("127.0.0.1", 0, "")
     with listen("127.0.0.1", 0, None) as taken, pytest.raises(AsrError, match="cannot listen"):
         listen(*taken.getsockname(), None)
+
+
+def test_a_stopping_server_says_so_and_keeps_no_upload(serve, uploads, eventually, monkeypatch):
+    monkeypatch.setattr("asr.server.running.GRACE_SECONDS", 0.01)
+    server = serve()
+    unfinished = half_sent(server)
+    eventually(lambda: any(uploads.iterdir()))
+    server.stop()
+    assert refusal(unfinished) == (503, None)
+    assert not any(uploads.iterdir())
