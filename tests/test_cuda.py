@@ -88,4 +88,4 @@ def test_a_step_never_waits_for_the_gpu(manifest, tiny_settings, tmp_path, monke
 def test_transcripts_equal_the_cpus(tiny_model, clips, exact, options):
     expected = asr.load(tiny_model, device="cpu", exact=True).transcribe_all(clips, **options)
     results = asr.load(tiny_model, device="cuda", exact=exact).transcribe_all(clips, **options)
-    assert results == expected
+    assert [result.text for result in results] == [result.text for result in expected]

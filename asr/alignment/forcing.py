@@ -17,11 +17,9 @@ from asr.transcription import scheduling
 from asr.transcription.attempts import Attempt
 from asr.transcription.options import Options
 from asr.transcription.recognizer import Recognizer
-from asr.transcription.timing import Timing
 from asr.transcription.transcript import Word
-from asr.transcription.windows import PAUSE_PROBABILITY, Window
-from asr.transcription.words import PAUSE_SECONDS, timed_words
-from asr.voice import FRAME_SECONDS
+from asr.transcription.windows import Window
+from asr.transcription.words import timed_words
 
 # This many pieces are held at a time. More make better batches and take more memory.
 POOL_PIECES = 16
@@ -30,8 +28,6 @@ POOL_PIECES = 16
 FULLEST_DECODER, SPARE_TOKENS = 0.8, 20
 # A shorter piece is too short for the encoder.
 FEWEST_FRAMES = 3
-# A faint sound may lie this far outside what the detector takes for speech.
-STRAY_SECONDS = 0.1
 
 
 class Follower:
@@ -79,7 +75,7 @@ class Follower:
         batch = scheduling.encode(self.model, attempts, self.options)
         timings = batch.time(texts, languages, [sound.seconds for sound in sounds])
         for piece, sound, tokens, timing in zip(pieces, sounds, texts, timings, strict=True):
-            words = timed_words(tokenizer.pieces(tokens), _on_speech(timing, sound), sound)
+            words = timed_words(tokenizer.pieces(tokens), timing, sound)
             self._share_out(piece, words, sound)
 
     def _share_out(self, piece: Piece, words: list[Word], window: Window) -> None:
@@ -98,20 +94,6 @@ class Follower:
         )
         probabilities = np.repeat([word.probability for word in words], np.diff(written.offsets))
         self.probabilities[piece.words] = given.word_sums(probabilities) / counts.clip(1)
-
-
-def _on_speech(timing: Timing, window: Window) -> Timing:
-    """A token in a pause goes to the nearest speech, and one across it to its greater part."""
-    times = np.arange(len(window) + 1) * FRAME_SECONDS
-    clock = np.r_[0, np.cumsum((window.speech >= PAUSE_PROBABILITY) + 1e-4)]
-    middles = np.interp([timing.starts, timing.ends], times, clock).mean(0)
-    peaks = np.interp(middles, clock, times)
-    speech = window.speech_runs(PAUSE_SECONDS) * FRAME_SECONDS
-    nearest = speech[np.searchsorted((speech[:-1, 1] + speech[1:, 0]) / 2, peaks)]
-    shifts = peaks.clip(*(nearest + np.array([-STRAY_SECONDS, STRAY_SECONDS])).T) - peaks
-    return Timing(
-        timing.starts + shifts, peaks + shifts, timing.ends + shifts, timing.probabilities
-    )
 
 
 def _alphanumeric(word: str) -> str:

@@ -89,7 +89,7 @@ class Judge:
         batch = encode(self.model, attempts, self.options)
         language = self.options.language
         if language is None and batch.language_codes:
-            language = batch.language_codes[batch.language_scores()[:, 0].sum(0).argmax()]
+            language = batch.language_codes[batch.language_scores().sum(0).argmax()]
         prompt = self.model.tokenizer.prompt(language, self.options.task)
         texts = [torch.tensor([*prompt, *self._tokens(row), batch.tokenizer.end]) for row in rows]
         tokens = pad_sequence(texts, True, NO_TARGET).to(batch.device)

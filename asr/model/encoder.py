@@ -59,11 +59,16 @@ class Encoder(nn.Module):
         )
         self.norm = nn.LayerNorm(config.width)
 
-    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """From (batch, frames, mels), zero past `lengths`, to (batch, fewer frames, width)."""
+    def forward(self, features: Tensor, lengths: Tensor, silent: int = 0) -> tuple[Tensor, Tensor]:
+        """From (batch, frames, mels), zero past `lengths`, to (batch, fewer frames, width).
+
+        The last `silent` frames of each output stand for silence up to the last stored position.
+        """
         frames, lengths = self.subsampling(features.to(self.norm.weight.dtype), lengths)
-        frames = self.dropout(self.positions(frames))
-        padding = Padding(lengths, frames)
+        padding, places = Padding(lengths, frames), None
+        if silent and lengths.min() < self.positions.rows:
+            places = padding.spread(silent, self.positions.rows, frames)
+        frames = self.dropout(self.positions(frames, places=places))
         for block in self.blocks:
             frames = block(frames, padding)
         return self.norm(frames), lengths

@@ -33,7 +33,8 @@ class GraphedSteps:
         device = state.cache.device
         state.cache[:, :, :, :, state.length :] = 0  # Whatever is hidden must still be finite.
         place = torch.tensor([state.length - 1], device=device)
-        self.static = StaticState(**vars(state) | {"length": capacity, "places": place})
+        self.static = StaticState(**vars(state))
+        self.static.length, self.static.places = capacity, place
         self.tokens = torch.zeros(rows, 1, dtype=torch.long, device=device)
         self.graph = torch.cuda.CUDAGraph()
         stream = _capture_stream(device)

@@ -16,6 +16,7 @@ class CharacterTokenizer:
     def __init__(self, characters: Sequence[str]) -> None:
         self.characters = list(characters)
         self.end = BOUNDARY
+        self.no_speech: int | None = None
         self.language_tokens: Mapping[str, int] = {}
         self.banned: Sequence[int] = ()
         self.banned_first: Sequence[int] = ()

@@ -8,6 +8,7 @@ Task = Literal["transcribe", "translate"]
 
 class Tokenizer(Protocol):
     end: int
+    no_speech: int | None  # What the model would write first if nobody spoke
     # The token for each language that the model can tell apart. Empty if it knows only one.
     language_tokens: Mapping[str, int]
     # Tokens that are never written, and those that never come first.

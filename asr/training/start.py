@@ -146,7 +146,7 @@ def _nearest_language(model: SpeechModel, rows: list[Utterance], cache: FeatureC
     """What Whisper takes this speech for."""
     clips = _sample(rows, LANGUAGE_UTTERANCES, cache)
     batch = EncodedBatch(model, *stack_for_decoding(model, clips), Options())
-    return batch.language_codes[batch.language_scores()[:, 0].sum(0).argmax()]
+    return batch.language_codes[batch.language_scores().sum(0).argmax()]
 
 
 def _chinese_script(texts: list[str]) -> chinese.Script | None:

@@ -49,7 +49,7 @@ def train(
     """
     started = time.monotonic()
     settings = settings or {}
-    hardware.set_up_cpu(threads)
+    hardware.set_up_cpu(threads, training=True)
     start_from = updated(TrainingConfig(), settings).start_from
     source = read_model(find_model(start_from)) if start_from else None
     given = with_source(settings, source)

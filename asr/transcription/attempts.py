@@ -23,8 +23,8 @@ class Attempt:
 class Reading:
     attempt: Attempt
     language: str | None
-    # If the language was detected: the scores of the window, and then of each of its passages
-    language_scores: list[Scores]
+    language_scores: Scores | None  # If the language was detected
+    no_speech: float  # The model's probability of that. It is asked only if the detector wavered.
     hypothesis: Hypothesis
     pieces: list[str]  # The text of each token
     timing: Timing

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -32,7 +33,7 @@ def decode_batch(
     batch = EncodedBatch(model, log_mel, lengths, options)
     languages = [options.language] * len(log_mel)
     if options.language is None and model.tokenizer.language_tokens:
-        languages = [batch.language_codes[row] for row in batch.language_scores()[:, 0].argmax(1)]
+        languages = [batch.language_codes[row] for row in batch.language_scores().argmax(1)]
     return [Decoded(model.tokenizer.decode(best.tokens), best) for best in batch.write(languages)]
 
 
@@ -46,33 +47,43 @@ def token_limits(model: SpeechModel, encoder_frames: Tensor, prompt_length: int)
 
 class EncodedBatch:
     def __init__(
-        self, model: SpeechModel, log_mel: Tensor, lengths: Tensor, options: Options
+        self,
+        model: SpeechModel,
+        log_mel: Tensor,
+        lengths: Tensor,
+        options: Options,
+        silent: int = 0,
     ) -> None:
+        """`silent` is as for the encoder."""
         self.model, self.options, self.device = model, options, log_mel.device
         self.decoder, self.tokenizer = model.network.decoder, model.tokenizer
         self.frame_seconds = model.network.encoder.subsampling.factor / FRAMES_PER_SECOND
         self.language_codes = list(options.languages or self.tokenizer.language_tokens)
         self.state, self.lengths, self.ctc_logits = encode_frames(
-            model.front_end, model.network, log_mel, lengths, with_ctc=model.ctc_transcribes
+            model.front_end,
+            model.network,
+            log_mel,
+            lengths,
+            with_ctc=model.ctc_transcribes,
+            silent=silent,
         )
 
-    @torch.inference_mode()
-    def language_scores(self, spans: Sequence[NDArray[np.floating]] = ()) -> NDArray[np.float32]:
-        """Log probabilities, (batch, 1 + spans, languages), for each whole clip and then for each
-        of its spans, (count, 2) in seconds, when the decoder is shown that span alone."""
-        edges = np.zeros((len(self.lengths), 1 + max(map(len, spans), default=0), 2))
-        edges[:, :, 1] = self.lengths[:, None].numpy()
-        for row, own in enumerate(spans):
-            edges[row, 1 : 1 + len(own)] = own / self.frame_seconds
-        starts, ends = torch.from_numpy(edges).to(self.device)[:, None, :, :, None].unbind(3)
-        frames = torch.arange(int(self.lengths.max()), device=self.device)
-        shown = (frames + 1 > starts) & (frames < ends)
-        state = self.state.restarted()
-        state.memory_bias = shown.to(state.memory[0].key.dtype).log()
-        question = torch.tensor(self.tokenizer.prompt(None, self.options.task), device=self.device)
-        logits = self.decoder.next_logits(question.expand(edges[..., 0].size, -1), state)
+    def language_scores(self) -> NDArray[np.float32]:
+        """Log probabilities: (batch, languages)."""
         tokens = [self.tokenizer.language_tokens[code] for code in self.language_codes]
-        return logits[:, tokens].log_softmax(1).view(*edges.shape[:2], -1).cpu().numpy()
+        return self._first_impression[:, tokens].log_softmax(1).cpu().numpy()
+
+    def no_speech_probabilities(self) -> list[float]:
+        assert self.tokenizer.no_speech is not None
+        return self._first_impression.softmax(1)[:, self.tokenizer.no_speech].tolist()
+
+    @cached_property
+    def _first_impression(self) -> Tensor:
+        """The logits after the start token alone."""
+        start = self.tokenizer.prompt(None, self.options.task)[0]
+        tokens = torch.full((len(self.lengths), 1), start, device=self.device)
+        with torch.inference_mode():
+            return self.decoder.next_logits(tokens, self.state.restarted())
 
     @torch.inference_mode()
     def write(

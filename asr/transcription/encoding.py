@@ -23,7 +23,13 @@ class Encoded(NamedTuple):
 
 @torch.inference_mode()
 def encode_frames(
-    front_end: FrontEnd, network: Network, log_mel: Tensor, lengths: Tensor, *, with_ctc: bool
+    front_end: FrontEnd,
+    network: Network,
+    log_mel: Tensor,
+    lengths: Tensor,
+    *,
+    with_ctc: bool,
+    silent: int = 0,
 ) -> Encoded:
     counts = -(-lengths // network.encoder.subsampling.factor)
     batch, frames = len(log_mel), int(counts.max())
@@ -33,7 +39,7 @@ def encode_frames(
     step = max(1, ENCODER_FRAMES[log_mel.device.type] // log_mel.shape[1])
     for rows in (slice(start, start + step) for start in range(0, batch, step)):
         features = front_end.normalize(log_mel[rows, : int(lengths[rows].max())], lengths[rows])
-        encoded, _ = network.encoder(features, lengths[rows])
+        encoded, _ = network.encoder(features, lengths[rows], silent)
         parts = network.decoder.start(encoded, counts[rows]).memory
         memory = memory or [part.room_for(batch, frames) for part in parts]
         for layer, part in zip(memory, parts, strict=True):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, filterfalse, pairwise
 
 import numpy as np
 
@@ -88,7 +88,8 @@ class Job:
             self.error = error
 
     def _plan(self, blocks: Iterator[Samples]) -> Iterator[Attempt]:
-        limit = self.model.window_seconds * SAMPLE_RATE
+        window_seconds = self.model.window_seconds
+        limit = window_seconds * SAMPLE_RATE
         head = []
         while self.sample_count <= limit and (block := next(blocks, None)) is not None:
             head.append(block)
@@ -96,9 +97,11 @@ class Job:
         windows: Iterator[Window]
         if fits and self.exact:
             windows = iter([Window.of(np.concatenate([speech.NOTHING.samples, *head]))])
+        elif self.options.vad:
+            windows = speech.pack(speech.find_speech(chain(head, blocks)), window_seconds)
+            windows = filterfalse(speech.is_false_alarm, windows)
         else:
-            find = speech.find_speech if self.options.vad else speech.all_as_speech
-            windows = speech.pack(find(chain(head, blocks)), self.model.window_seconds)
+            windows = speech.pack(speech.all_as_speech(chain(head, blocks)), window_seconds)
         if writes_characters(self.model) and not fits:
             windows = chain.from_iterable(
                 window.split_at_pauses(UTTERANCE_PAUSE_SECONDS) for window in windows

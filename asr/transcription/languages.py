@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 # A model's opinion counts in full from this much speech. It can take "Yeah." for anything.
-TELLING_SECONDS = 2.5
+TELLING_SECONDS = 2.0
 # The weight of a language that the recording has not had so far, beside 1 for its only one.
 NEWCOMER_WEIGHT = 0.02
 
@@ -19,14 +19,15 @@ class LanguageTally:
     def __init__(self) -> None:
         self.seconds: Counter[str] = Counter()
 
+    @property
+    def main(self) -> str:
+        return self.seconds.most_common(1)[0][0]
+
     def count(self, scores: Scores, speech_seconds: float) -> None:
-        self.seconds.update({code: speech_seconds * np.exp(own) for code, own in scores.items()})
+        shares = np.exp(list(scores.values())) * speech_seconds
+        self.seconds.update(dict(zip(scores, shares.tolist(), strict=True)))
 
     def choose(self, scores: Scores, speech_seconds: float) -> str:
         trust, total = min(1.0, speech_seconds / TELLING_SECONDS), self.seconds.total() or 1
-        return max(
-            scores,
-            key=lambda code: (
-                trust * scores[code] + np.log(self.seconds[code] / total + NEWCOMER_WEIGHT)
-            ),
-        )
+        priors = np.log([self.seconds[code] / total + NEWCOMER_WEIGHT for code in scores])
+        return list(scores)[np.argmax(priors + trust * np.array(list(scores.values())))]

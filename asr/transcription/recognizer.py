@@ -11,6 +11,7 @@ from asr.errors import AsrError
 from asr.transcription.attempts import Attempt, Reading
 from asr.transcription.jobs import Job
 from asr.transcription.options import Options, resolve_options
+from asr.transcription.passages import part_by_language
 from asr.transcription.review import review
 from asr.transcription.scheduling import read_all
 from asr.transcription.transcript import Segment, Transcript, Update
@@ -89,6 +90,10 @@ class Recognizer:
     def take_turns(self, turns: Sequence[Turn]) -> list[Update]:
         """Decode the turns in shared batches, until nothing in them needs another try."""
         waiting = [(turn, attempt) for turn in turns for attempt in turn.attempts]
+        parts = part_by_language(self.model, [(own, turn.job.tally) for turn, own in waiting])
+        waiting = [
+            (turn, part) for (turn, _), own in zip(waiting, parts, strict=True) for part in own
+        ]
         while waiting:
             readings = read_all(self.model, [attempt for _, attempt in waiting])
             results = [
@@ -97,7 +102,7 @@ class Recognizer:
             waiting = []
             for turn, reading in results:
                 if scores := reading.language_scores:
-                    turn.job.tally.count(scores[0], reading.attempt.window.speech_seconds)
+                    turn.job.tally.count(scores, reading.attempt.window.speech_seconds)
             for turn, reading in results:
                 verdict = review(self.model, reading, turn.job.tally)
                 if isinstance(verdict, Reading):

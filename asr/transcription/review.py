@@ -1,6 +1,5 @@
 """Whether a reading can be trusted and, if not, what to try next."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -13,14 +12,13 @@ from asr.transcription.languages import LanguageTally
 from asr.transcription.options import writes_characters
 from asr.transcription.scheduling import padded_length
 from asr.transcription.transcript import Span
-from asr.transcription.windows import PASSAGE_PAUSE_SECONDS
 from asr.transcription.words import unwritten_speech
 from asr.voice import FRAME_SECONDS
 
-# Signs that Whisper's short window did harm: a run of tokens that comes twice, and low confidence.
-REPEAT_TOKENS = 5
-DOUBTFUL_LOG_PROBABILITY = -1.0
-DOUBTFUL_LANGUAGE_PROBABILITY = 0.8
+# Where the detector was unsure and nothing stands out, the model can rule that nobody spoke.
+NO_SPEECH_PROBABILITY, SURE_CONTRAST = 0.6, 2.5
+# Silence that was only sampled can make Whisper say a short clip twice.
+REPEAT_TOKENS, REPEAT_WINDOW_SECONDS = 5, 10
 
 # This much speech between two tokens was skipped. A translation follows the speech only loosely.
 GAP_SECONDS = {"transcribe": 2.0, "translate": 6.0}
@@ -41,15 +39,21 @@ def review(model: SpeechModel, reading: Reading, tally: LanguageTally) -> Readin
     if hinted and is_respelling(hinted.text, reading.text, hinted.attempt.options.hints):
         return hinted
     attempt = replace(attempt, hinted=None)
-    if retries := _for_language(attempt, reading, tally):
-        return retries
+    window, language = attempt.window, reading.language
+    if attempt.options.vad and _is_no_speech(reading):
+        return []
+    if reading.language_scores:
+        language = tally.choose(reading.language_scores, window.speech_seconds)
+    attempt = replace(attempt, options=replace(attempt.options, language=language))
+    if language != reading.language:
+        return [attempt]
     full = replace(attempt, padded_in_full=True)
     was_short = padded_length(model, attempt) < padded_length(model, full)
-    if was_short and _is_doubtful(reading):
+    if was_short and window.seconds < REPEAT_WINDOW_SECONDS and _repeats(reading):
         return [full]
-    attempt = replace(attempt, options=replace(attempt.options, language=reading.language))
+    retries = []
     if _has_fault(reading):
-        retries = [full] if was_short else _another_way(model, attempt, reading)
+        retries = [full] if was_short else _another_way(model, attempt)
     if not retries and uses_hints(reading.text, attempt.options.hints):
         retries = [replace(attempt, options=attempt.options.without_hints(), hinted=reading)]
     return retries or reading
@@ -63,31 +67,16 @@ def gaps(reading: Reading) -> list[Span]:
     return unwritten_speech(reading.timing, window, GAP_SECONDS[reading.attempt.options.task])
 
 
-def _for_language(attempt: Attempt, reading: Reading, tally: LanguageTally) -> list[Attempt]:
-    if not reading.language_scores:
-        return []
-    window, (whole, *passages) = attempt.window, reading.language_scores
-    language = tally.choose(whole, window.speech_seconds)
-    own = LanguageTally()
-    own.count({language: 0.0}, 1)
-    for scores, (start, end) in zip(passages, window.passages, strict=False):
-        if own.choose(scores, (end - start) * FRAME_SECONDS) != language:
-            parts = window.split_at_pauses(PASSAGE_PAUSE_SECONDS)
-            return [replace(attempt, window=part) for part in parts]
-    if language != reading.language:
-        return [replace(attempt, options=replace(attempt.options, language=language))]
-    return []
+def _is_no_speech(reading: Reading) -> bool:
+    window = reading.attempt.window
+    is_unsure = not window.is_clear and window.contrast < SURE_CONTRAST
+    return is_unsure and reading.no_speech > NO_SPEECH_PROBABILITY
 
 
-def _is_doubtful(reading: Reading) -> bool:
+def _repeats(reading: Reading) -> bool:
     tokens = reading.hypothesis.tokens
     runs = [tuple(tokens[i : i + REPEAT_TOKENS]) for i in range(len(tokens) - REPEAT_TOKENS + 1)]
-    scores = reading.language_scores
-    return (
-        len(set(runs)) < len(runs)
-        or reading.hypothesis.score / (len(tokens) + 1) < DOUBTFUL_LOG_PROBABILITY
-        or (bool(scores) and math.exp(max(scores[0].values())) < DOUBTFUL_LANGUAGE_PROBABILITY)
-    )
+    return len(set(runs)) < len(runs)
 
 
 def _has_fault(reading: Reading) -> bool:
@@ -98,7 +87,7 @@ def _has_fault(reading: Reading) -> bool:
     return not reading.hypothesis.ended or bool(gaps(reading))
 
 
-def _another_way(model: SpeechModel, attempt: Attempt, reading: Reading) -> list[Attempt]:
+def _another_way(model: SpeechModel, attempt: Attempt) -> list[Attempt]:
     """Halves give the decoder less to get lost in. Then a beam, which is slow, has a try."""
     window, options = attempt.window, attempt.options
     if attempt.splits < MOST_SPLITS and window.seconds >= SHORTEST_SPLIT_SECONDS:

@@ -2,9 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ import torch
 from asr.audio import SAMPLE_RATE, Samples
 from asr.checkpoint import SpeechModel
 from asr.errors import AsrError
-from asr.features import HOP_LENGTH
+from asr.features import FRAMES_PER_SECOND, HOP_LENGTH
 from asr.hardware import free_gpu_bytes
 from asr.search.beam import Hypothesis
 from asr.search.loops import looping_tail
@@ -20,12 +21,12 @@ from asr.transcription.attempts import Attempt, Reading
 from asr.transcription.decoding import EncodedBatch, token_limits
 from asr.transcription.languages import Scores
 from asr.transcription.options import Options, writes_characters
-from asr.voice import FRAME_SECONDS, audible
+from asr.voice import audible
 
-# Whisper learned on audio padded to its full window, but does as well with this much silence
-# after the clip and this much in all. The few clips on which it falters get the full window.
-SHORT_WINDOW_SILENCE_SECONDS = 3
-SHORT_WINDOW_SECONDS = 12
+# Whisper learned on audio padded with silence to its full window. It does nearly as well with a
+# little of that silence, and then a sample of the rest that takes this long.
+SILENCE_SECONDS = 0.75
+SAMPLED_SILENCE_SECONDS = 2
 # Nobody speaks this fast, even in a script of which each letter takes three tokens.
 TOKENS_PER_SECOND = 50
 
@@ -37,23 +38,25 @@ BATCH_ROWS = {"cpu": 640, "cuda": 2560}
 CPU_LEAST_FILL = 0.7
 CPU_FEWEST_WINDOWS = 8
 
+Result = TypeVar("Result")
+Work = Callable[[SpeechModel, list[Attempt], Options], list[Result]]
+
 
 def read_all(model: SpeechModel, attempts: Sequence[Attempt]) -> list[Reading]:
-    """What comes of each attempt. Those in different languages share batches."""
-    groups: defaultdict[Options, dict[int, int]] = defaultdict(dict)
-    for place, attempt in enumerate(attempts):
-        groups[replace(attempt.options, language=None)][place] = padded_length(model, attempt)
-    readings: dict[int, Reading] = {}
-    for options, lengths in groups.items():
-        for batch in batches(model, lengths, options):
-            results = _read_in_memory(model, [attempts[place] for place in batch], options)
-            readings.update(zip(batch, results, strict=True))
-    return [readings[place] for place in range(len(attempts))]
+    return _in_batches(_read_batch, model, attempts)
+
+
+def score_languages(model: SpeechModel, attempts: Sequence[Attempt]) -> list[Scores]:
+    return _in_batches(lambda *batch: _language_scores(encode(*batch)), model, attempts)
 
 
 def encode(model: SpeechModel, attempts: Sequence[Attempt], options: Options) -> EncodedBatch:
     clips = [_prepared(attempt, padded_length(model, attempt)) for attempt in attempts]
-    return EncodedBatch(model, *model.front_end.log_mel(clips), options)
+    silent = 0
+    if not writes_characters(model):
+        factor = model.network.encoder.subsampling.factor
+        silent = SAMPLED_SILENCE_SECONDS * FRAMES_PER_SECOND // factor
+    return EncodedBatch(model, *model.front_end.log_mel(clips), options, silent)
 
 
 def padded_length(model: SpeechModel, attempt: Attempt) -> int:
@@ -61,8 +64,9 @@ def padded_length(model: SpeechModel, attempt: Attempt) -> int:
         return len(attempt.window.samples)
     seconds = model.window_seconds
     if not attempt.padded_in_full:
-        wanted = math.ceil(attempt.window.seconds + SHORT_WINDOW_SILENCE_SECONDS)
-        seconds = min(seconds, max(wanted, SHORT_WINDOW_SECONDS))
+        # Lengths go by half seconds, as a CPU compiles its kernels for each.
+        unsampled = math.ceil(2 * (attempt.window.seconds + SILENCE_SECONDS)) / 2
+        seconds = min(seconds, unsampled + SAMPLED_SILENCE_SECONDS)
     return int(seconds * SAMPLE_RATE)
 
 
@@ -82,26 +86,47 @@ def batches(model: SpeechModel, lengths: dict[int, int], options: Options) -> It
         waiting = waiting[size:]
 
 
-def _read_in_memory(model: SpeechModel, attempts: list[Attempt], options: Options) -> list[Reading]:
+def _in_batches(
+    work: Work[Result], model: SpeechModel, attempts: Sequence[Attempt]
+) -> list[Result]:
+    """What comes of each attempt. Those in different languages share batches."""
+    groups: defaultdict[Options, dict[int, int]] = defaultdict(dict)
+    for place, attempt in enumerate(attempts):
+        groups[replace(attempt.options, language=None)][place] = padded_length(model, attempt)
+    results: dict[int, Result] = {}
+    for options, lengths in groups.items():
+        for batch in batches(model, lengths, options):
+            own = _within_memory(work, model, [attempts[place] for place in batch], options)
+            results.update(zip(batch, own, strict=True))
+    return [results[place] for place in range(len(attempts))]
+
+
+def _within_memory(
+    work: Work[Result], model: SpeechModel, attempts: list[Attempt], options: Options
+) -> list[Result]:
     """Another program may have taken the GPU's memory since the batch was planned."""
     with suppress(torch.OutOfMemoryError):
-        return _read_batch(model, attempts, options)
+        return work(model, attempts, options)
     if len(attempts) == 1:
         raise AsrError(
             f"{model.front_end.mean.device} has too little free memory for one window; "
             "choose a smaller model or beam, or the device cpu"
         )
     halves = attempts[: len(attempts) // 2], attempts[len(attempts) // 2 :]
-    return [reading for half in halves for reading in _read_in_memory(model, half, options)]
+    return [result for half in halves for result in _within_memory(work, model, half, options)]
 
 
 def _read_batch(model: SpeechModel, attempts: list[Attempt], options: Options) -> list[Reading]:
     batch = encode(model, attempts, options)
-    scores = _language_scores(batch, attempts)
-    languages = [
-        max(own[0], key=own[0].__getitem__) if own else attempt.options.language
-        for attempt, own in zip(attempts, scores, strict=True)
-    ]
+    languages = [attempt.options.language for attempt in attempts]
+    scores: list[Scores | None] = [None] * len(attempts)
+    if batch.language_codes and None in languages:
+        for row, own in enumerate(_language_scores(batch)):
+            if languages[row] is None:
+                languages[row], scores[row] = max(own, key=own.__getitem__), own
+    no_speech = [0.0] * len(attempts)
+    if model.tokenizer.no_speech and not all(attempt.window.is_clear for attempt in attempts):
+        no_speech = batch.no_speech_probabilities()
     seconds = [attempt.window.seconds for attempt in attempts]
     most_tokens = None
     if not all(attempt.final for attempt in attempts):
@@ -113,7 +138,7 @@ def _read_batch(model: SpeechModel, attempts: list[Attempt], options: Options) -
     timings = batch.time_written(hypotheses, seconds)
     has_both = options.task == "translate" and batch.ctc_logits is not None
     transcripts = batch.transcripts() if has_both else [None] * len(attempts)
-    columns = attempts, languages, scores, hypotheses, pieces, timings, transcripts
+    columns = attempts, languages, scores, no_speech, hypotheses, pieces, timings, transcripts
     return [Reading(*row) for row in zip(*columns, strict=True)]
 
 
@@ -127,18 +152,9 @@ def _without_loop(hypothesis: Hypothesis) -> Hypothesis:
     )
 
 
-def _language_scores(batch: EncodedBatch, attempts: list[Attempt]) -> list[list[Scores]]:
-    if not batch.language_codes or all(attempt.options.language for attempt in attempts):
-        return [[] for _ in attempts]
-    passages = [attempt.window.passages * FRAME_SECONDS for attempt in attempts]
-    passages = [spans if len(spans) > 1 else spans[:0] for spans in passages]
-    table = batch.language_scores(passages).tolist()
-    return [
-        [dict(zip(batch.language_codes, row, strict=True)) for row in rows[: 1 + len(spans)]]
-        if attempt.options.language is None
-        else []
-        for attempt, spans, rows in zip(attempts, passages, table, strict=True)
-    ]
+def _language_scores(batch: EncodedBatch) -> list[Scores]:
+    rows = batch.language_scores().tolist()
+    return [dict(zip(batch.language_codes, row, strict=True)) for row in rows]
 
 
 def _prepared(attempt: Attempt, length: int) -> Samples:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from asr.audio import Samples
 from asr.transcription.windows import Window, frames_in, runs
-from asr.voice import Floats, listen
+from asr.voice import FRAME_LENGTH, Floats, listen, speech_probabilities
 
 # Speech is sure where it is this likely on average over a syllable.
 SURE_PROBABILITY, SYLLABLE_FRAMES = 0.6, 4
@@ -17,6 +17,9 @@ MARGIN_FRAMES = frames_in(0.5)
 CONTEXT_FRAMES = SYLLABLE_FRAMES + NEAR_FRAMES + MARGIN_FRAMES
 # Speech on the two sides of a gap this long never shares a window.
 LONG_GAP_FRAMES = frames_in(4)
+
+BACKWARDS_PROBABILITY = 0.12
+LEAST_CONTRAST = 1.35  # That of speech which is a little fainter than the noise
 
 NOTHING = Window.of(np.zeros(0, np.float32))
 
@@ -68,6 +71,19 @@ def pack(pieces: Iterable[Window], window_seconds: float) -> Iterator[Window]:
         pending += piece
         yield from cut_while_over(limit + limit // 4)
     yield from flush()
+
+
+def is_false_alarm(window: Window) -> bool:
+    """Whether a detector that was unsure only heard a note of music, or a steady sound begin."""
+    if window.is_clear:
+        return False
+    if window.contrast < LEAST_CONTRAST:
+        return True
+    # An onset can pass for a syllable. Played backwards, only speech still does.
+    count = len(window.samples) // FRAME_LENGTH
+    backwards = speech_probabilities([window.samples[: count * FRAME_LENGTH][::-1]])[::-1]
+    heard = _sums_around(window.speech[:count] >= SURE_PROBABILITY, 2 * SYLLABLE_FRAMES + 1) > 0
+    return bool(backwards.max(where=heard, initial=0) < BACKWARDS_PROBABILITY)
 
 
 def _kept_pieces(window: Window, start: int, stop: int) -> Iterator[Window]:

@@ -13,7 +13,8 @@ from asr.voice import FRAME_LENGTH, FRAME_SECONDS, Floats
 # Below this probability of speech, a frame is part of a pause.
 PAUSE_PROBABILITY = 0.35
 # The detector hears a pause of a second as about this long.
-PASSAGE_PAUSE_SECONDS = 0.7
+PASSAGE_PAUSE_SECONDS = 0.75
+CLEAR_PROBABILITY, CLEAR_FRAMES = 0.95, 8
 # A cut that finds no pause may go through a word, so both sides read this far past it.
 OVERLAP_SECONDS = 1.0
 
@@ -79,6 +80,27 @@ class Window:
     def speech_seconds(self) -> float:
         return float((self.speech >= PAUSE_PROBABILITY).sum() * FRAME_SECONDS)
 
+    @cached_property
+    def is_clear(self) -> bool:
+        """Whether the detector is in no doubt about some of it. Music can leave it unsure."""
+        return bool(
+            np.convolve(self.speech, np.ones(CLEAR_FRAMES)).max() > CLEAR_PROBABILITY * CLEAR_FRAMES
+        )
+
+    @cached_property
+    def loudness(self) -> Floats:
+        whole_frames = np.pad(self.samples, (0, -len(self.samples) % FRAME_LENGTH))
+        return whole_frames.reshape(-1, FRAME_LENGTH).std(1)
+
+    @property
+    def contrast(self) -> float:
+        """How many times as loud as the pauses the speech is, if there is enough of both to say."""
+        is_speech = self.speech >= PAUSE_PROBABILITY
+        if not is_speech.any() or np.count_nonzero(~is_speech) < CLEAR_FRAMES:
+            return np.inf
+        speech = np.quantile(self.loudness[is_speech], 0.75)
+        return float(speech / (np.median(self.loudness[~is_speech]) + 1e-9))
+
     def times(self, offsets: ArrayLike) -> NDArray[np.float64]:
         """From seconds into the samples to seconds into the recording."""
         offsets = np.clip(offsets, 0, self.seconds)
@@ -117,9 +139,7 @@ class Window:
 
     def _cut_costs(self) -> NDArray[np.float64]:
         """Lowest in the middle of a long pause. Loudness decides where the detector hears none."""
-        whole_frames = np.pad(self.samples, (0, -len(self.samples) % FRAME_LENGTH))
-        loudness = whole_frames.reshape(-1, FRAME_LENGTH).std(1)
-        busy = self.speech + 0.3 * loudness / (loudness.max() + 1e-9)
+        busy = self.speech + 0.3 * self.loudness / (self.loudness.max() + 1e-9)
         reach = frames_in(0.5)
         weights = np.bartlett(2 * reach + 1) / reach
         nearby = np.convolve(np.pad(busy, reach, mode="edge"), weights, mode="valid")

@@ -15,8 +15,10 @@ from asr.voice import FRAME_SECONDS
 # No word has a pause this long in it, or lasts much longer than this.
 PAUSE_SECONDS = 0.2
 LONGEST_WORD_SECONDS = 2.0
+# A faint sound may lie this far outside what the detector takes for speech.
+STRAY_SECONDS = 0.1
 # A pause this long ends a segment, and so does the end of a sentence.
-SEGMENT_PAUSE_SECONDS = 0.8
+SEGMENT_PAUSE_SECONDS = 0.7
 _SENTENCE_END = re.compile(r"[.?!。？！।؟…][\"'”’»」』)]*$")
 _ABBREVIATION = re.compile(r"\W*([A-Z][a-z]{0,2}|\w(\.\w)+|\d{1,2})\.")
 
@@ -47,6 +49,10 @@ def timed_words(pieces: Sequence[str], timing: Timing, window: Window) -> list[W
             start = timing.starts[firsts[first]]
         peak = min(max(timing.peaks[last], start), end)
         earliest, latest = speech[np.searchsorted(borders, peak)]
+        if (stray := max(earliest - peak, peak - latest)) > STRAY_SECONDS:
+            # A word in a pause goes to the nearest speech.
+            shift = (stray - STRAY_SECONDS) * (1 if peak < earliest else -1)
+            start, peak, end = start + shift, peak + shift, end + shift
         start = max(reached, min(max(start, earliest, peak - LONGEST_WORD_SECONDS), peak))
         end = reached = max(start, min(end, latest, peak + LONGEST_WORD_SECONDS), peak)
         probability = timing.probabilities[firsts[first] : last + 1].mean()

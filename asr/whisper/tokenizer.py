@@ -42,6 +42,7 @@ class WhisperTokenizer:
         self._vocabulary = tokenizers.Tokenizer.from_str(text)
         generation = json.loads((folder / "generation_config.json").read_bytes())
         self.end = self._special("endoftext")
+        self.no_speech: int | None = self._special("notimestamps") - 1  # It has had two names.
         self.language_tokens: Mapping[str, int] = {}
         if config["vocab_size"] > ENGLISH_ONLY_VOCABULARY:
             languages = range(self._special("startoftranscript") + 1, self._special("translate"))
