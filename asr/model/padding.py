@@ -3,6 +3,9 @@
 import torch
 from torch import Tensor
 
+# Attention parks on a few frames of silence. At its full weight, one that was sampled takes over.
+SAMPLE_TRUST = 0.75
+
 
 class Padding:
     """Lengths stay on the CPU, so that reading them never waits for a GPU."""
@@ -19,7 +22,7 @@ class Padding:
 
     def spread(self, count: int, total: int, like: Tensor) -> Tensor:
         """Space the last `count` frames of each clip out, up to position `total`. Gives the
-        position of every frame, and has attention weigh each by the frames that it stands for.
+        position of every frame, and has attention weigh each more, the more it stands for.
 
         Frames of silence differ only in their positions, so a sample of them will do for all.
         """
@@ -28,7 +31,7 @@ class Padding:
         places = torch.arange(like.shape[1]).expand(len(first), -1)
         is_spread = places >= first
         spread = (first - 1 + (places - first + 1) * stride).round().long().clamp(max=total - 1)
-        weights = stride.where(is_spread, 1) * (places < self.lengths[:, None])
+        weights = (stride**SAMPLE_TRUST).where(is_spread, 1) * (places < self.lengths[:, None])
         self.bias = weights.log()[:, None, None].to(like.device, like.dtype, non_blocking=True)
         return spread.where(is_spread, places).to(like.device, non_blocking=True)
 

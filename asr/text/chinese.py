@@ -37,7 +37,8 @@ def script_of_text(text: str) -> Script | None:
 def in_script(text: str, script: Script) -> str:
     """Converting text that needs none damages it: 里長 would become 裡長, and 干擾 幹擾."""
     if script == "simplified":
-        return converter("tw2s")(text) if any(map(_only_traditional, text)) else text
+        is_right = converter("t2s")(text) == text
+        return text if is_right else converter("tw2s")(converter("s2tw")(text))
     if any(map(_only_traditional, text)) and not any(map(_only_simplified, text)):
         return text
     # OpenCC knows which words keep a shared character only by their Simplified spelling.

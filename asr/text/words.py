@@ -9,7 +9,7 @@ _LETTER = rf"(?=\w)[{UNSPACED}]"
 _WIDE_PUNCTUATION = re.compile("[\u3000-\u303f\uff01-\uff20]")
 _WIDE_PAIR = re.compile(f"[{HAN}{KANA}]{{2}}")
 _WORD = re.compile(
-    rf"""\s*
+    rf"""\s* (?: [«‹] \s+ (?=\S) )?
     (?: [^\w\s]* {_LETTER} [^\w\s{_OPENING}]*  # One letter of a script without spaces
       | (?: (?![{_OPENING}]*{_LETTER}) \S )+   # Or anything else, up to a space or such a letter
     )

@@ -14,6 +14,7 @@ class Attempt:
     window: Window
     options: Options
     padded_in_full: bool = False  # To Whisper's 30 s, rather than a little past the speech
+    is_glance: bool = False  # At the language only
     final: bool = False  # Whatever comes of it stands.
     splits: int = 0  # How often a fault has had it cut in two
     hinted: "Reading | None" = None  # What came of it with hints, which this try is to confirm
@@ -24,7 +25,7 @@ class Reading:
     attempt: Attempt
     language: str | None
     language_scores: Scores | None  # If the language was detected
-    no_speech: float  # The model's probability of that. It is asked only if the detector wavered.
+    no_speech: float  # Whisper's probability of that, or how unsure another model is of its text
     hypothesis: Hypothesis
     pieces: list[str]  # The text of each token
     timing: Timing

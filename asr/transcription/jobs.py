@@ -1,9 +1,9 @@
 """One source on its way to a transcript."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, chain, filterfalse, pairwise
+from itertools import accumulate, chain, pairwise
 
 import numpy as np
 
@@ -13,9 +13,9 @@ from asr.errors import AudioError
 from asr.text import chinese
 from asr.transcription import speech
 from asr.transcription.attempts import Attempt, Reading
+from asr.transcription.gaps import find_gaps
 from asr.transcription.languages import LanguageTally
 from asr.transcription.options import Options, writes_characters
-from asr.transcription.review import gaps
 from asr.transcription.transcript import Segment, Span, Transcript, Update, Word
 from asr.transcription.windows import Window
 from asr.transcription.words import segment_of, sentences, timed_words
@@ -23,6 +23,8 @@ from asr.voice import FRAME_SECONDS
 
 # A job hands in this much speech at a time, whatever else is being decoded.
 TURN_SECONDS = 300
+# Where there is little speech, a turn ends all the same, as if this share had been speech.
+SPARSE_SHARE = 0.25
 # No word is shorter, or this close to digital silence.
 SHORTEST_SECONDS = 0.05
 SILENCE_PEAK = 1e-5
@@ -53,11 +55,12 @@ class Job:
         self._attempts = self._plan(self._read(source))
 
     def next_turn(self) -> list[Attempt]:
-        turn, seconds = [], 0.0
+        turn, seconds, start = [], 0.0, self.sample_count
         for attempt in self._attempts:
             turn.append(attempt)
             seconds += attempt.window.seconds
-            if seconds >= self.turn_seconds:
+            covered = (self.sample_count - start) / SAMPLE_RATE
+            if max(seconds, covered * SPARSE_SHARE) >= self.turn_seconds:
                 return turn
         self.is_read = True
         return turn
@@ -94,26 +97,30 @@ class Job:
         while self.sample_count <= limit and (block := next(blocks, None)) is not None:
             head.append(block)
         fits = self.sample_count <= limit
-        windows: Iterator[Window]
-        if fits and self.exact:
-            windows = iter([Window.of(np.concatenate([speech.NOTHING.samples, *head]))])
-        elif self.options.vad:
-            windows = speech.pack(speech.find_speech(chain(head, blocks)), window_seconds)
-            windows = filterfalse(speech.is_false_alarm, windows)
+        is_whole = fits and self.exact
+        detects = self.options.vad and not is_whole
+        windows: Iterable[Window]
+        if is_whole:
+            windows = [Window.of(np.concatenate([speech.NOTHING.samples, *head]))]
         else:
-            windows = speech.pack(speech.all_as_speech(chain(head, blocks)), window_seconds)
+            blocks = chain(head, blocks)
+            margin = speech.CLIP_MARGIN_FRAMES if fits else speech.MARGIN_FRAMES
+            pieces = speech.find_speech(blocks, margin) if detects else speech.all_as_speech(blocks)
+            windows = speech.pack(pieces, window_seconds)
         if writes_characters(self.model) and not fits:
             windows = chain.from_iterable(
                 window.split_at_pauses(UTTERANCE_PAUSE_SECONDS) for window in windows
             )
-        for window in windows:
-            if window.seconds >= SHORTEST_SECONDS and np.ptp(window.samples) > SILENCE_PEAK:
-                yield Attempt(window, self.options, self.exact, final=fits and self.exact)
+        for window in filter(_is_audible, windows):
+            if not (detects and speech.is_false_alarm(window)):
+                yield Attempt(window, self.options, self.exact, final=is_whole)
 
     def _add(self, reading: Reading) -> None:
         window = reading.attempt.window
-        for gap in gaps(reading):
-            self.missing.append(Span(*window.times([gap.start, gap.end]).round(3).tolist()))
+        for gap in find_gaps(reading):
+            self.missing.append(
+                Span(*window.times(np.multiply(gap, FRAME_SECONDS)).round(3).tolist())
+            )
         words = self._own_words(timed_words(reading.pieces, reading.timing, window), window)
         if self.script and self._writes_chinese(reading):
             words = _respelled(words, self.script)
@@ -162,6 +169,10 @@ class Job:
         language = max(seconds, key=seconds.__getitem__, default=self.options.language)
         duration = self.sample_count / SAMPLE_RATE
         return Transcript(tuple(self.segments), language, duration, tuple(self.missing))
+
+
+def _is_audible(window: Window) -> bool:
+    return window.seconds >= SHORTEST_SECONDS and bool(np.ptp(window.samples) > SILENCE_PEAK)
 
 
 def _respelled(words: list[Word], script: chinese.Script) -> list[Word]:

@@ -5,28 +5,25 @@ from dataclasses import replace
 import numpy as np
 
 from asr.checkpoint import SpeechModel
-from asr.text.words import has_letters
 from asr.transcription.attempts import Attempt, Reading
+from asr.transcription.gaps import find_gaps
 from asr.transcription.hints import is_respelling, uses_hints
 from asr.transcription.languages import LanguageTally
 from asr.transcription.options import writes_characters
 from asr.transcription.scheduling import padded_length
-from asr.transcription.transcript import Span
-from asr.transcription.words import unwritten_speech
-from asr.voice import FRAME_SECONDS
+from asr.transcription.windows import frames_in
 
 # Where the detector was unsure and nothing stands out, the model can rule that nobody spoke.
-NO_SPEECH_PROBABILITY, SURE_CONTRAST = 0.6, 2.5
-# Silence that was only sampled can make Whisper say a short clip twice.
-REPEAT_TOKENS, REPEAT_WINDOW_SECONDS = 5, 10
+NO_SPEECH_PROBABILITY, SURE_CONTRAST = 0.6, 4.0
+# On a clip this short, sampled silence may be the cause of a fault, or of tokens that come twice.
+SHORT_SECONDS, REPEAT_TOKENS = 10, 5
 
-# This much speech between two tokens was skipped. A translation follows the speech only loosely.
-GAP_SECONDS = {"transcribe": 2.0, "translate": 6.0}
 # This many tokens in so little time were never said.
 CROWD_TOKENS, CROWD_SECONDS = 8, 0.12
 
 MOST_SPLITS = 3
 SHORTEST_SPLIT_SECONDS = 3.0
+REACH = frames_in(0.5)  # Of a cut, from the edge of a gap
 RETRY_BEAM_SIZE = 5
 
 
@@ -47,24 +44,16 @@ def review(model: SpeechModel, reading: Reading, tally: LanguageTally) -> Readin
     attempt = replace(attempt, options=replace(attempt.options, language=language))
     if language != reading.language:
         return [attempt]
-    full = replace(attempt, padded_in_full=True)
-    was_short = padded_length(model, attempt) < padded_length(model, full)
-    if was_short and window.seconds < REPEAT_WINDOW_SECONDS and _repeats(reading):
-        return [full]
     retries = []
-    if _has_fault(reading):
-        retries = [full] if was_short else _another_way(model, attempt)
+    full = replace(attempt, padded_in_full=True)
+    could_pad = padded_length(model, attempt) < padded_length(model, full)
+    if could_pad and window.seconds < SHORT_SECONDS and (_repeats(reading) or _has_fault(reading)):
+        retries = [full]
+    elif _has_fault(reading):
+        retries = _another_way(model, attempt, find_gaps(reading))
     if not retries and uses_hints(reading.text, attempt.options.hints):
         retries = [replace(attempt, options=attempt.options.without_hints(), hinted=reading)]
     return retries or reading
-
-
-def gaps(reading: Reading) -> list[Span]:
-    """The speech that has no text, in seconds into the window."""
-    window = reading.attempt.window
-    if not has_letters(reading.text):
-        return [Span(*span) for span in (window.passages * FRAME_SECONDS).tolist()]
-    return unwritten_speech(reading.timing, window, GAP_SECONDS[reading.attempt.options.task])
 
 
 def _is_no_speech(reading: Reading) -> bool:
@@ -84,15 +73,24 @@ def _has_fault(reading: Reading) -> bool:
     is_crowded = np.any(peaks[CROWD_TOKENS:] - peaks[:-CROWD_TOKENS] < CROWD_SECONDS)
     if is_crowded and reading.attempt.options.task == "transcribe":
         return True
-    return not reading.hypothesis.ended or bool(gaps(reading))
+    return not reading.hypothesis.ended or bool(find_gaps(reading))
 
 
-def _another_way(model: SpeechModel, attempt: Attempt) -> list[Attempt]:
-    """Halves give the decoder less to get lost in. Then a beam, which is slow, has a try."""
+def _another_way(
+    model: SpeechModel, attempt: Attempt, gaps: list[tuple[int, int]]
+) -> list[Attempt]:
+    """Two parts give the decoder less to get lost in. Then a beam, which is slow, has a try."""
     window, options = attempt.window, attempt.options
     if attempt.splits < MOST_SPLITS and window.seconds >= SHORTEST_SPLIT_SECONDS:
-        halves = window.split_between(len(window) // 4, 3 * len(window) // 4)
-        return [Attempt(half, options, splits=attempt.splits + 1) for half in halves]
+        earliest, latest = len(window) // 4, 3 * len(window) // 4
+        # Whisper seldom skips what a window starts with.
+        edges = [
+            edge for gap in gaps for edge in gap if 2 * REACH <= edge <= len(window) - 2 * REACH
+        ]
+        if edges:
+            earliest, latest = edges[0] - REACH, edges[0] + REACH
+        splits, parts = attempt.splits + 1, window.split_between(earliest, latest)
+        return [replace(attempt, window=part, splits=splits) for part in parts]
     if options.beam_size < RETRY_BEAM_SIZE and not writes_characters(model):
         options = replace(options.without_hints(), beam_size=RETRY_BEAM_SIZE, temperature=0.0)
         return [replace(attempt, options=options)]

@@ -24,9 +24,10 @@ from asr.transcription.options import Options, writes_characters
 from asr.voice import audible
 
 # Whisper learned on audio padded with silence to its full window. It does nearly as well with a
-# little of that silence, and then a sample of the rest that takes this long.
+# little of that silence and a sample of the rest. The less sure it is, the larger a sample it needs.
 SILENCE_SECONDS = 0.75
-SAMPLED_SILENCE_SECONDS = 2
+SAMPLED_SECONDS = {"English": 3, "other languages": 7, "the smallest model": 12}
+SMALLEST_WIDTH = 384
 # Nobody speaks this fast, even in a script of which each letter takes three tokens.
 TOKENS_PER_SECOND = 50
 
@@ -52,10 +53,8 @@ def score_languages(model: SpeechModel, attempts: Sequence[Attempt]) -> list[Sco
 
 def encode(model: SpeechModel, attempts: Sequence[Attempt], options: Options) -> EncodedBatch:
     clips = [_prepared(attempt, padded_length(model, attempt)) for attempt in attempts]
-    silent = 0
-    if not writes_characters(model):
-        factor = model.network.encoder.subsampling.factor
-        silent = SAMPLED_SILENCE_SECONDS * FRAMES_PER_SECOND // factor
+    factor = model.network.encoder.subsampling.factor
+    silent = min(_sampled_seconds(model, own) for own in attempts) * FRAMES_PER_SECOND // factor
     return EncodedBatch(model, *model.front_end.log_mel(clips), options, silent)
 
 
@@ -66,7 +65,7 @@ def padded_length(model: SpeechModel, attempt: Attempt) -> int:
     if not attempt.padded_in_full:
         # Lengths go by half seconds, as a CPU compiles its kernels for each.
         unsampled = math.ceil(2 * (attempt.window.seconds + SILENCE_SECONDS)) / 2
-        seconds = min(seconds, unsampled + SAMPLED_SILENCE_SECONDS)
+        seconds = min(seconds, unsampled + _sampled_seconds(model, attempt))
     return int(seconds * SAMPLE_RATE)
 
 
@@ -86,15 +85,26 @@ def batches(model: SpeechModel, lengths: dict[int, int], options: Options) -> It
         waiting = waiting[size:]
 
 
+def _sampled_seconds(model: SpeechModel, attempt: Attempt) -> int:
+    if writes_characters(model):
+        return 0
+    if attempt.is_glance:
+        return min(SAMPLED_SECONDS.values())
+    if model.network.config.width <= SMALLEST_WIDTH:
+        return SAMPLED_SECONDS["the smallest model"]
+    return SAMPLED_SECONDS["English" if attempt.options.language == "en" else "other languages"]
+
+
 def _in_batches(
     work: Work[Result], model: SpeechModel, attempts: Sequence[Attempt]
 ) -> list[Result]:
-    """What comes of each attempt. Those in different languages share batches."""
-    groups: defaultdict[Options, dict[int, int]] = defaultdict(dict)
+    """What comes of each attempt. Those in different languages can share batches."""
+    groups: defaultdict[tuple[Options, int], dict[int, int]] = defaultdict(dict)
     for place, attempt in enumerate(attempts):
-        groups[replace(attempt.options, language=None)][place] = padded_length(model, attempt)
+        kind = replace(attempt.options, language=None), _sampled_seconds(model, attempt)
+        groups[kind][place] = padded_length(model, attempt)
     results: dict[int, Result] = {}
-    for options, lengths in groups.items():
+    for (options, _), lengths in groups.items():
         for batch in batches(model, lengths, options):
             own = _within_memory(work, model, [attempts[place] for place in batch], options)
             results.update(zip(batch, own, strict=True))
@@ -136,6 +146,8 @@ def _read_batch(model: SpeechModel, attempts: list[Attempt], options: Options) -
         hypotheses = [best if best.ended else _without_loop(best) for best in hypotheses]
     pieces = [model.tokenizer.pieces(best.tokens) for best in hypotheses]
     timings = batch.time_written(hypotheses, seconds)
+    if model.tokenizer.no_speech is None:
+        no_speech = [1 - float(own.probabilities.sum()) / max(1, len(own.peaks)) for own in timings]
     has_both = options.task == "translate" and batch.ctc_logits is not None
     transcripts = batch.transcripts() if has_both else [None] * len(attempts)
     columns = attempts, languages, scores, no_speech, hypotheses, pieces, timings, transcripts

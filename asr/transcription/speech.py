@@ -14,7 +14,9 @@ SURE_PROBABILITY, SYLLABLE_FRAMES = 0.6, 4
 # Near sure speech, a far fainter sign of it counts too, and a margin is kept around both.
 FAINT_PROBABILITY, NEAR_FRAMES = 0.15, frames_in(1.5)
 MARGIN_FRAMES = frames_in(0.5)
-CONTEXT_FRAMES = SYLLABLE_FRAMES + NEAR_FRAMES + MARGIN_FRAMES
+# Trimming a short clip saves next to nothing, and can only change what the model makes of it.
+CLIP_MARGIN_FRAMES = frames_in(2)
+CONTEXT_FRAMES = SYLLABLE_FRAMES + NEAR_FRAMES + CLIP_MARGIN_FRAMES
 # Speech on the two sides of a gap this long never shares a window.
 LONG_GAP_FRAMES = frames_in(4)
 
@@ -24,7 +26,7 @@ LEAST_CONTRAST = 1.35  # That of speech which is a little fainter than the noise
 NOTHING = Window.of(np.zeros(0, np.float32))
 
 
-def find_speech(blocks: Iterable[Samples]) -> Iterator[Window]:
+def find_speech(blocks: Iterable[Samples], margin: int = MARGIN_FRAMES) -> Iterator[Window]:
     """The unbroken pieces of a recording that hold speech, with a margin around it."""
     pending, decided = NOTHING, 0  # The first frames of `pending` are only context.
     position = 0
@@ -32,9 +34,9 @@ def find_speech(blocks: Iterable[Samples]) -> Iterator[Window]:
         pending += Window.of(samples, speech, position)
         position += len(speech)
         if (stop := len(pending) - CONTEXT_FRAMES) > max(decided, CONTEXT_FRAMES):
-            yield from _kept_pieces(pending, decided, stop)
+            yield from _kept_pieces(pending, decided, stop, margin)
             pending, decided = pending[stop - CONTEXT_FRAMES :], CONTEXT_FRAMES
-    yield from _kept_pieces(pending, decided, len(pending))
+    yield from _kept_pieces(pending, decided, len(pending), margin)
 
 
 def all_as_speech(blocks: Iterable[Samples]) -> Iterator[Window]:
@@ -86,18 +88,18 @@ def is_false_alarm(window: Window) -> bool:
     return bool(backwards.max(where=heard, initial=0) < BACKWARDS_PROBABILITY)
 
 
-def _kept_pieces(window: Window, start: int, stop: int) -> Iterator[Window]:
+def _kept_pieces(window: Window, start: int, stop: int, margin: int) -> Iterator[Window]:
     if start < stop:
-        for first, last in start + runs(_worth_keeping(window.speech)[start:stop]):
+        for first, last in start + runs(_worth_keeping(window.speech, margin)[start:stop]):
             yield window[first:last]
 
 
-def _worth_keeping(speech: Floats) -> NDArray[np.bool_]:
+def _worth_keeping(speech: Floats, margin: int) -> NDArray[np.bool_]:
     sure = _sums_around(speech, SYLLABLE_FRAMES) >= SURE_PROBABILITY * min(
         len(speech), SYLLABLE_FRAMES
     )
     faint = (speech >= FAINT_PROBABILITY) & (_sums_around(sure, 2 * NEAR_FRAMES + 1) > 0)
-    return _sums_around(faint, 2 * MARGIN_FRAMES + 1) > 0
+    return _sums_around(faint, 2 * margin + 1) > 0
 
 
 def _sums_around(values: NDArray, width: int) -> NDArray[np.float64]:

@@ -8,8 +8,8 @@ import numpy as np
 
 from asr.text.words import has_letters, split_words
 from asr.transcription.timing import Timing
-from asr.transcription.transcript import Segment, Span, Word
-from asr.transcription.windows import PAUSE_PROBABILITY, Window
+from asr.transcription.transcript import Segment, Word
+from asr.transcription.windows import Window
 from asr.voice import FRAME_SECONDS
 
 # No word has a pause this long in it, or lasts much longer than this.
@@ -58,19 +58,6 @@ def timed_words(pieces: Sequence[str], timing: Timing, window: Window) -> list[W
         probability = timing.probabilities[firsts[first] : last + 1].mean()
         words.append(Word(word, float(start), float(end), float(probability)))
     return words
-
-
-def unwritten_speech(timing: Timing, window: Window, least_seconds: float) -> list[Span]:
-    """Where this much speech goes by between two tokens, in seconds into the window."""
-    spoken = np.r_[0, np.cumsum(window.speech >= 2 * PAUSE_PROBABILITY)] * FRAME_SECONDS
-    own = window.shared[0] * FRAME_SECONDS, window.seconds - window.shared[1] * FRAME_SECONDS
-    times = np.clip(np.r_[0, timing.peaks, np.inf], *own)
-    frames = (times / FRAME_SECONDS).astype(int)
-    gaps = []
-    for gap in np.flatnonzero(np.diff(spoken[frames]) >= least_seconds):
-        speech = frames[gap] + window[frames[gap] : frames[gap + 1]].speech_runs(np.inf)[0]
-        gaps.append(Span(*(speech * FRAME_SECONDS).tolist()))
-    return gaps
 
 
 def sentences(words: Sequence[Word]) -> Iterator[Sequence[Word]]:

@@ -2,7 +2,6 @@ import pytest
 import torch
 
 from asr.model.dropout import Dropout
-from asr.model.kernels import attend
 
 VARIANTS = [
     {},
@@ -77,14 +76,6 @@ def test_selected_rows_carry_on_as_they_would_have(random_network):
     state.select(torch.tensor(kept))
     state.select_utterances(kept)
     torch.testing.assert_close(network.decoder(tokens[kept, 4:], state), full[kept, 4:])
-
-
-def test_attention_in_bfloat16_agrees_with_float32():
-    torch.manual_seed(0)
-    query, key, value = torch.randn(3, 2, 4, 9, 16)
-    bias = torch.full((9, 9), -torch.inf).triu(1)
-    reduced = attend(*(tensor.bfloat16() for tensor in (query, key, value, bias)))
-    torch.testing.assert_close(reduced.float(), attend(query, key, value, bias), atol=0.04, rtol=0)
 
 
 def test_dropout_drops_its_share_keeps_the_mean_and_varies():

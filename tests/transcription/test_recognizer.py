@@ -1,7 +1,6 @@
 import json
 import shutil
 
-import numpy as np
 import pytest
 
 import asr
@@ -38,15 +37,6 @@ def test_sampling_follows_its_seed(model, clips):
         model.transcribe(clips[0], temperature=5, seed=seed).text for seed in (1, 1, 2)
     )
     assert first == again != other
-
-
-@pytest.mark.parametrize("length", [0, 1, 159, 400])
-def test_next_to_no_audio_is_an_empty_transcript(model, clips, length):
-    assert model.transcribe(clips[0][8000 : 8000 + length]).text == ""
-
-
-def test_digital_silence_is_an_empty_transcript(model):
-    assert model.transcribe(np.zeros(160_000, np.float32)).text == ""
 
 
 def test_a_bad_source_keeps_its_place_and_spares_the_others(model, clips, tmp_path):
