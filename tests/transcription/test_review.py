@@ -1,0 +1,144 @@
+"""Faults that are put into Whisper's search on purpose, and words at the edges of windows."""
+
+import numpy as np
+import pytest
+import torch
+
+import asr
+from asr.search.loops import looping_tail
+from asr.text.normalize import basic
+from asr.transcription import scheduling
+from asr.transcription.decoding import EncodedBatch
+from asr.transcription.hints import is_respelling
+from asr.transcription.windows import Window
+
+
+@pytest.fixture
+def sabotage(monkeypatch):
+    """Has the first few searches write `token` from a step on."""
+
+    def install(token, step, searches):
+        real, left = EncodedBatch._filters, iter(range(searches))
+
+        def force(logits, written):
+            if written.shape[1] >= step:
+                logits[:, token] = 1e3
+
+        def filters(batch):
+            return [*real(batch), force] if next(left, None) is not None else real(batch)
+
+        monkeypatch.setattr(EncodedBatch, "_filters", filters)
+
+    return install
+
+
+@pytest.fixture(scope="module")
+def recording(clips, join):
+    return join(clips[:6], 0.6)[0]
+
+
+@pytest.fixture(scope="module")
+def wer(samples):
+    return lambda text: asr.score([" ".join(row.text for row in samples[:6])], [text]).rate
+
+
+@pytest.mark.parametrize(("fault", "step"), [("loop", 9), ("stop", 9), ("stop", 0)])
+def test_a_window_that_goes_wrong_is_decoded_again(tiny, recording, wer, sabotage, fault, step):
+    tokenizer = tiny.model.tokenizer
+    sabotage(tokenizer.encode("no")[0] if fault == "loop" else tokenizer.end, step, searches=1)
+    result = tiny.transcribe(recording, language="en")
+    assert wer(result.text) < 0.06
+    assert not result.missing
+
+
+def test_a_loop_that_never_clears_is_cut_short(tiny, clips, sabotage):
+    sabotage(tiny.model.tokenizer.encode("no")[0], step=2, searches=100)
+    assert basic(tiny.transcribe(clips[0], language="en").text) == "the morning no"
+
+
+def test_speech_that_never_gets_text_is_listed(tiny, clips, join, sabotage):
+    sabotage(tiny.model.tokenizer.end, step=0, searches=100)
+    recording, spans = join(clips[:2], 5)
+    result = tiny.transcribe(recording, language="en")
+    assert result.text == ""
+    np.testing.assert_allclose([(gap.start, gap.end) for gap in result.missing], spans, atol=0.3)
+
+
+def test_a_speaker_who_repeats_a_word_keeps_it(tiny, say):
+    result = tiny.transcribe(say("No, no, no, no. That is not what I said.", "en-us"))
+    assert basic(result.text).split().count("no") == 4
+
+
+@pytest.mark.parametrize(
+    ("tokens", "tail"),
+    [([1, 2] * 4, 0), ([9] + [1, 2] * 12, 22), (list(range(20)) * 2, 0), (list(range(20)) * 3, 40)],
+)
+def test_a_loop_is_long_and_comes_at_least_three_times(tokens, tail):
+    assert looping_tail(tokens) == tail
+
+
+@pytest.mark.parametrize("frame", range(520, 570, 7))
+def test_a_word_that_a_cut_goes_through_is_written_once(tiny, samples, clips, monkeypatch, frame):
+    def cut_at_frame(window):
+        return abs(np.arange(len(window)) - frame)
+
+    monkeypatch.setattr(Window, "_cut_costs", cut_at_frame)
+    result = tiny.transcribe(np.concatenate([*clips, *clips[:4]]), language="en")
+    errors = asr.score([" ".join(row.text for row in [*samples, *samples[:4]])], [result.text])
+    assert (errors.insertions, errors.deletions) == (0, 0)
+
+
+def test_a_batch_that_does_not_fit_in_memory_is_halved(tiny, clips, monkeypatch):
+    expected, real = [own.text for own in tiny.transcribe_all(clips[:5])], scheduling.encode
+
+    def encode(model, attempts, options, room=2):
+        if len(attempts) > room:
+            raise torch.OutOfMemoryError
+        return real(model, attempts, options)
+
+    monkeypatch.setattr(scheduling, "encode", encode)
+    assert [own.text for own in tiny.transcribe_all(clips[:5])] == expected
+    monkeypatch.setattr(scheduling, "encode", lambda *batch: encode(*batch, room=0))
+    with pytest.raises(asr.AsrError, match="too little free memory"):
+        tiny.transcribe(clips[0])
+
+
+@pytest.mark.parametrize("hint", [{"hotwords": ["Kathryn"]}, {"prompt": "Kathryn is here."}])
+def test_a_hint_holds_for_the_whole_recording(tiny, say, clips, join, hint):
+    named = say("Yesterday I spoke with Catherine about the new house.", "en-us")
+    recording, _ = join([named, *clips, *clips, named])
+    assert "Kathryn" not in tiny.transcribe(named).text
+    assert tiny.transcribe(recording, **hint).text.count("Kathryn") == 2
+
+
+def test_a_hotword_respells_what_a_character_model_hears(tiny_model, clips, monkeypatch):
+    model = asr.load(tiny_model)
+    assert model.transcribe(clips[0], hotwords=["tram"]).text == model.transcribe(clips[0]).text
+    # This model knows the clip by heart, so it takes more than the usual push.
+    monkeypatch.setattr("asr.search.filters.FavourPhrases.BONUS", 12)
+    assert "morne" in model.transcribe(clips[0], hotwords=["morne"], ctc_weight=0).text
+
+
+def test_a_hint_that_was_not_said_is_not_written(tiny, clips, sounds):
+    hints = {"hotwords": ["Kubernetes", "Okonkwo"], "prompt": "Thanks for watching."}
+    assert tiny.transcribe(sounds["noise"], **hints).text == ""
+    expected = tiny.transcribe(clips[0]).text
+    assert tiny.transcribe(clips[0], **hints).text == expected
+
+
+@pytest.mark.parametrize(
+    ("hinted", "plain", "stands"),
+    [
+        ("Ask Siobhan today.", "Ask Shivon today.", True),
+        ("我們去北投玩", "我們去被偷玩", True),
+        ("Ask her today. Siobhan", "Ask her today.", False),
+        ("Siobhan, 北投", "It was a long and difficult year.", False),
+    ],
+)
+def test_hints_may_only_respell(hinted, plain, stands):
+    assert is_respelling(hinted, plain, "Siobhan, 北投") == stands
+
+
+def test_too_many_hints_are_refused(tiny, clips):
+    with pytest.raises(asr.AsrError, match="at most 223"):
+        tiny.transcribe(clips[0], prompt="word " * 300)
