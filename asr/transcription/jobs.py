@@ -1,9 +1,9 @@
 """One source on its way to a transcript."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -11,11 +11,11 @@ from asr.audio import SAMPLE_RATE, AudioSource, DamagedAudioError, Samples, stre
 from asr.checkpoint import SpeechModel
 from asr.errors import AudioError
 from asr.text import chinese
-from asr.transcription import speech
 from asr.transcription.attempts import Attempt, Reading
 from asr.transcription.gaps import find_gaps
 from asr.transcription.languages import LanguageTally
 from asr.transcription.options import Options, writes_characters
+from asr.transcription.planning import plan_attempts
 from asr.transcription.transcript import Segment, Span, Transcript, Update, Word
 from asr.transcription.windows import Window
 from asr.transcription.words import segment_of, sentences, timed_words
@@ -25,11 +25,6 @@ from asr.voice import FRAME_SECONDS
 TURN_SECONDS = 300
 # Where there is little speech, a turn ends all the same, as if this share had been speech.
 SPARSE_SHARE = 0.25
-# No word is shorter, or this close to digital silence.
-SHORTEST_SECONDS = 0.05
-SILENCE_PEAK = 1e-5
-# A character model is given one utterance at a time, taken to end at a pause this long.
-UTTERANCE_PAUSE_SECONDS = 0.5
 
 
 class Job:
@@ -52,7 +47,7 @@ class Job:
         self.sample_count = 0
         self.error: AudioError | None = None
         self.is_read = False
-        self._attempts = self._plan(self._read(source))
+        self._attempts = plan_attempts(model, self._read(source), options, exact=exact)
 
     def next_turn(self) -> list[Attempt]:
         turn, seconds, start = [], 0.0, self.sample_count
@@ -89,31 +84,6 @@ class Job:
                 yield block
         except AudioError as error:
             self.error = error
-
-    def _plan(self, blocks: Iterator[Samples]) -> Iterator[Attempt]:
-        window_seconds = self.model.window_seconds
-        limit = window_seconds * SAMPLE_RATE
-        head = []
-        while self.sample_count <= limit and (block := next(blocks, None)) is not None:
-            head.append(block)
-        fits = self.sample_count <= limit
-        is_whole = fits and self.exact
-        detects = self.options.vad and not is_whole
-        windows: Iterable[Window]
-        if is_whole:
-            windows = [Window.of(np.concatenate([speech.NOTHING.samples, *head]))]
-        else:
-            blocks = chain(head, blocks)
-            margin = speech.CLIP_MARGIN_FRAMES if fits else speech.MARGIN_FRAMES
-            pieces = speech.find_speech(blocks, margin) if detects else speech.all_as_speech(blocks)
-            windows = speech.pack(pieces, window_seconds)
-        if writes_characters(self.model) and not fits:
-            windows = chain.from_iterable(
-                window.split_at_pauses(UTTERANCE_PAUSE_SECONDS) for window in windows
-            )
-        for window in filter(_is_audible, windows):
-            if not (detects and speech.is_false_alarm(window)):
-                yield Attempt(window, self.options, self.exact, final=is_whole)
 
     def _add(self, reading: Reading) -> None:
         window = reading.attempt.window
@@ -169,10 +139,6 @@ class Job:
         language = max(seconds, key=seconds.__getitem__, default=self.options.language)
         duration = self.sample_count / SAMPLE_RATE
         return Transcript(tuple(self.segments), language, duration, tuple(self.missing))
-
-
-def _is_audible(window: Window) -> bool:
-    return window.seconds >= SHORTEST_SECONDS and bool(np.ptp(window.samples) > SILENCE_PEAK)
 
 
 def _respelled(words: list[Word], script: chinese.Script) -> list[Word]:

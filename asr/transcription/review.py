@@ -11,10 +11,11 @@ from asr.transcription.hints import is_respelling, uses_hints
 from asr.transcription.languages import LanguageTally
 from asr.transcription.options import writes_characters
 from asr.transcription.scheduling import padded_length
+from asr.transcription.speech import SURE_CONTRAST
 from asr.transcription.windows import frames_in
 
 # Where the detector was unsure and nothing stands out, the model can rule that nobody spoke.
-NO_SPEECH_PROBABILITY, SURE_CONTRAST = 0.6, 4.0
+NO_SPEECH_PROBABILITY = 0.6
 # On a clip this short, sampled silence may be the cause of a fault, or of tokens that come twice.
 SHORT_SECONDS, REPEAT_TOKENS = 10, 5
 

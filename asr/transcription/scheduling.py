@@ -24,7 +24,7 @@ from asr.transcription.options import Options, writes_characters
 from asr.voice import audible
 
 # Whisper learned on audio padded with silence to its full window. It does nearly as well with a
-# little of that silence and a sample of the rest. The less sure it is, the larger a sample it needs.
+# little of that silence and a sample of the rest. The less sure it is, the more it needs.
 SILENCE_SECONDS = 0.75
 SAMPLED_SECONDS = {"English": 3, "other languages": 7, "the smallest model": 12}
 SMALLEST_WIDTH = 384

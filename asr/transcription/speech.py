@@ -6,13 +6,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asr.audio import Samples
-from asr.transcription.windows import Window, frames_in, runs
-from asr.voice import FRAME_LENGTH, Floats, listen, speech_probabilities
+from asr.transcription.windows import (
+    PASSAGE_PAUSE_SECONDS,
+    PAUSE_PROBABILITY,
+    Window,
+    frames_in,
+    runs,
+    sums_around,
+)
+from asr.voice import FRAME_LENGTH, FRAME_SECONDS, Floats, listen, speech_probabilities
 
 # Speech is sure where it is this likely on average over a syllable.
 SURE_PROBABILITY, SYLLABLE_FRAMES = 0.6, 4
 # Near sure speech, a far fainter sign of it counts too, and a margin is kept around both.
-FAINT_PROBABILITY, NEAR_FRAMES = 0.15, frames_in(1.5)
+FAINT_PROBABILITY, NEAR_FRAMES = 0.12, frames_in(1.5)
 MARGIN_FRAMES = frames_in(0.5)
 # Trimming a short clip saves next to nothing, and can only change what the model makes of it.
 CLIP_MARGIN_FRAMES = frames_in(2)
@@ -20,8 +27,12 @@ CONTEXT_FRAMES = SYLLABLE_FRAMES + NEAR_FRAMES + CLIP_MARGIN_FRAMES
 # Speech on the two sides of a gap this long never shares a window.
 LONG_GAP_FRAMES = frames_in(4)
 
-BACKWARDS_PROBABILITY = 0.12
-LEAST_CONTRAST = 1.35  # That of speech which is a little fainter than the noise
+# The contrast of speech that is a little fainter than the noise, and of speech that stands out
+LEAST_CONTRAST, SURE_CONTRAST = 1.35, 4.0
+
+# A corpus's usual utterance takes about this share of its model's window. Past it, a breath
+# is taken for the end of one.
+USUAL_SHARE, BREATH_SECONDS = 0.3, 0.3
 
 NOTHING = Window.of(np.zeros(0, np.float32))
 
@@ -75,17 +86,35 @@ def pack(pieces: Iterable[Window], window_seconds: float) -> Iterator[Window]:
     yield from flush()
 
 
+def utterances(window: Window, window_seconds: float) -> Iterator[Window]:
+    """Pieces like those that a character model learned from, which is one utterance at a time."""
+    speech = window.speech_runs(BREATH_SECONDS)
+    pauses = (window.frames[speech[1:, 0]] - window.frames[speech[:-1, 1] - 1]) * FRAME_SECONDS
+    is_long = window.seconds > USUAL_SHARE * window_seconds
+    if not len(pauses) or not (is_long or pauses.max() >= PASSAGE_PAUSE_SECONDS):
+        yield window
+        return
+    longest = int(pauses.argmax())
+    cut = (speech[longest, 1] + speech[longest + 1, 0]) // 2
+    yield from utterances(window[:cut], window_seconds)
+    yield from utterances(window[cut:], window_seconds)
+
+
 def is_false_alarm(window: Window) -> bool:
     """Whether a detector that was unsure only heard a note of music, or a steady sound begin."""
     if window.is_clear:
         return False
-    if window.contrast < LEAST_CONTRAST:
+    if len(window) < SYLLABLE_FRAMES or window.contrast < LEAST_CONTRAST:
         return True
     # An onset can pass for a syllable. Played backwards, only speech still does.
     count = len(window.samples) // FRAME_LENGTH
     backwards = speech_probabilities([window.samples[: count * FRAME_LENGTH][::-1]])[::-1]
-    heard = _sums_around(window.speech[:count] >= SURE_PROBABILITY, 2 * SYLLABLE_FRAMES + 1) > 0
-    return bool(backwards.max(where=heard, initial=0) < BACKWARDS_PROBABILITY)
+    heard = sums_around(window.speech[:count] >= SURE_PROBABILITY, 2 * SYLLABLE_FRAMES + 1) > 0
+    likeliest = (
+        sums_around(backwards, SYLLABLE_FRAMES).max(where=heard, initial=0) / SYLLABLE_FRAMES
+    )
+    stands_out = SURE_CONTRAST <= window.contrast < np.inf
+    return bool(likeliest < (FAINT_PROBABILITY if stands_out else PAUSE_PROBABILITY))
 
 
 def _kept_pieces(window: Window, start: int, stop: int, margin: int) -> Iterator[Window]:
@@ -95,12 +124,8 @@ def _kept_pieces(window: Window, start: int, stop: int, margin: int) -> Iterator
 
 
 def _worth_keeping(speech: Floats, margin: int) -> NDArray[np.bool_]:
-    sure = _sums_around(speech, SYLLABLE_FRAMES) >= SURE_PROBABILITY * min(
+    sure = sums_around(speech, SYLLABLE_FRAMES) >= SURE_PROBABILITY * min(
         len(speech), SYLLABLE_FRAMES
     )
-    faint = (speech >= FAINT_PROBABILITY) & (_sums_around(sure, 2 * NEAR_FRAMES + 1) > 0)
-    return _sums_around(faint, 2 * margin + 1) > 0
-
-
-def _sums_around(values: NDArray, width: int) -> NDArray[np.float64]:
-    return np.convolve(values, np.ones(width))[width // 2 :][: len(values)]
+    faint = (speech >= FAINT_PROBABILITY) & (sums_around(sure, 2 * NEAR_FRAMES + 1) > 0)
+    return sums_around(faint, 2 * margin + 1) > 0

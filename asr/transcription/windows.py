@@ -14,7 +14,7 @@ from asr.voice import FRAME_LENGTH, FRAME_SECONDS, Floats
 PAUSE_PROBABILITY = 0.35
 # The detector hears a pause of a second as about this long.
 PASSAGE_PAUSE_SECONDS = 0.75
-CLEAR_PROBABILITY, CLEAR_FRAMES = 0.95, 8
+CLEAR_PROBABILITY, CLEAR_FRAMES = 0.92, 6
 # A cut that finds no pause may go through a word, so both sides read this far past it.
 OVERLAP_SECONDS = 1.0
 
@@ -26,6 +26,10 @@ def frames_in(seconds: float) -> int:
 def runs(mask: NDArray[np.bool_]) -> NDArray[np.int64]:
     """The start and the end of each run of true values: (runs, 2)."""
     return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+
+
+def sums_around(values: NDArray, width: int) -> NDArray[np.float64]:
+    return np.convolve(values, np.ones(width))[width // 2 :][: len(values)]
 
 
 @dataclass(frozen=True)
@@ -96,10 +100,11 @@ class Window:
     def contrast(self) -> float:
         """How many times as loud as the pauses the speech is, if there is enough of both to say."""
         is_speech = self.speech >= PAUSE_PROBABILITY
-        if not is_speech.any() or np.count_nonzero(~is_speech) < CLEAR_FRAMES:
+        is_pause = sums_around(is_speech, CLEAR_FRAMES + 1) == 0  # Not even a word's faint edge
+        if not is_speech.any() or is_pause.sum() < CLEAR_FRAMES:
             return np.inf
-        speech = np.quantile(self.loudness[is_speech], 0.75)
-        return float(speech / (np.median(self.loudness[~is_speech]) + 1e-9))
+        speech, pauses = (np.quantile(self.loudness[part], 0.8) for part in (is_speech, is_pause))
+        return float(speech / (pauses + 1e-9))
 
     def times(self, offsets: ArrayLike) -> NDArray[np.float64]:
         """From seconds into the samples to seconds into the recording."""

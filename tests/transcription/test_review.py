@@ -103,12 +103,12 @@ def test_a_batch_that_does_not_fit_in_memory_is_halved(tiny, clips, monkeypatch)
         tiny.transcribe(clips[0])
 
 
-@pytest.mark.parametrize("hint", [{"hotwords": ["Kathryn"]}, {"prompt": "Kathryn is here."}])
+@pytest.mark.parametrize("hint", [{"hotwords": ["Montfichet"]}, {"prompt": "Montfichet is here."}])
 def test_a_hint_holds_for_the_whole_recording(tiny, say, clips, join, hint):
-    named = say("Yesterday I spoke with Catherine about the new house.", "en-us")
+    named = say("Yesterday I spoke with Montfishay about the new house.", "en-us")
     recording, _ = join([named, *clips, *clips, named])
-    assert "Kathryn" not in tiny.transcribe(named).text
-    assert tiny.transcribe(recording, **hint).text.count("Kathryn") == 2
+    assert "Montfichet" not in tiny.transcribe(named).text
+    assert tiny.transcribe(recording, **hint).text.count("Montfichet") == 2
 
 
 def test_a_hotword_respells_what_a_character_model_hears(tiny_model, clips, monkeypatch):

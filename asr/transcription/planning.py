@@ -1,0 +1,51 @@
+"""From a recording's samples to the first attempt at each of its windows."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
+
+from asr.audio import SAMPLE_RATE, Samples
+from asr.checkpoint import SpeechModel
+from asr.transcription import speech
+from asr.transcription.attempts import Attempt
+from asr.transcription.options import Options, writes_characters
+from asr.transcription.windows import PAUSE_PROBABILITY, Window
+
+# No word is shorter, or this close to digital silence.
+SHORTEST_SECONDS = 0.05
+SILENCE_PEAK = 1e-5
+# A recording this short is nearly always of one word, which the detector has no time to be sure of.
+ONE_WORD_SECONDS = 2.0
+
+
+def plan_attempts(
+    model: SpeechModel, blocks: Iterator[Samples], options: Options, *, exact: bool
+) -> Iterator[Attempt]:
+    head, seconds = [speech.NOTHING.samples], 0.0
+    while seconds <= model.window_seconds and (block := next(blocks, None)) is not None:
+        head.append(block)
+        seconds += len(block) / SAMPLE_RATE
+    fits = seconds <= model.window_seconds
+    if fits and exact:
+        windows = iter([Window.of(np.concatenate(head))])
+    else:
+        windows = _windows(model, chain(head, blocks), options, seconds if fits else np.inf)
+    for window in windows:
+        if window.seconds >= SHORTEST_SECONDS and np.ptp(window.samples) > SILENCE_PEAK:
+            yield Attempt(window, options, padded_in_full=exact, final=fits and exact)
+
+
+def _windows(
+    model: SpeechModel, blocks: Iterator[Samples], options: Options, seconds: float
+) -> Iterator[Window]:
+    """`seconds` is the recording's length, or infinite if it is longer than a window."""
+    is_long, screens = seconds == np.inf, options.vad and seconds > ONE_WORD_SECONDS
+    margin = speech.MARGIN_FRAMES if is_long else speech.CLIP_MARGIN_FRAMES
+    pieces = speech.find_speech(blocks, margin) if screens else speech.all_as_speech(blocks)
+    windows = speech.pack(pieces, model.window_seconds)
+    if is_long and writes_characters(model):
+        windows = (part for own in windows for part in speech.utterances(own, model.window_seconds))
+    if screens:
+        return (own for own in windows if not speech.is_false_alarm(own))
+    return (own for own in windows if not options.vad or own.speech.max() >= PAUSE_PROBABILITY)
