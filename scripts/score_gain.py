@@ -38,7 +38,7 @@ def main() -> None:
     for path in parser.parse_args().hypotheses:
         own, shuffled = own_and_shuffled_chrf(path)
         gains.append(own - shuffled)
-        share = f" ({gains[-1] / gains[0]:.0%} of the first)" if len(gains) > 1 else ""
+        share = f" ({gains[-1] / gains[0]:.1%} of the first)" if len(gains) > 1 else ""
         print(f"{path}: chrF {own:.1f}, shuffled {shuffled:.1f}, gain {gains[-1]:.1f}{share}")
 
 

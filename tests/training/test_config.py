@@ -5,6 +5,7 @@ import pytest
 from asr import AsrError
 from asr.training.config import read_settings
 from asr.training.defaults import resolve_config
+from asr.transcription.loading import read_model
 
 
 def test_assignments_override_the_file_which_overrides_the_size(tmp_path):
@@ -56,8 +57,10 @@ def test_a_mistake_in_a_file_names_the_file(tmp_path):
         read_settings(path)
 
 
-def test_every_recipes_config_is_valid():
+def test_every_recipes_config_is_valid(small_whisper):
     paths = list(Path(__file__).parents[2].glob("recipes/*/*.toml"))
     assert paths
     for path in paths:
-        resolve_config(read_settings(path), hours=1)
+        settings = read_settings(path)
+        source = read_model(small_whisper) if "start_from" in settings else None
+        resolve_config(settings, hours=1, source=source)
