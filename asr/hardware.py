@@ -34,9 +34,10 @@ def set_up_cpu(threads: int | None, *, training: bool = False) -> None:
         # By default glibc hands each large tensor back to the kernel, and the next one then
         # page-faults its way in again. Keep freed memory for reuse instead.
         mallopt = ctypes.CDLL(None).mallopt
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
         mallopt(trim_threshold, 1 << 30)
         mallopt(mmap_threshold, 32 << 20)
+        mallopt(arena_max, 1)  # The heaps of other threads would heed neither.
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -59,15 +59,17 @@ class Encoder(nn.Module):
         )
         self.norm = nn.LayerNorm(config.width)
 
-    def forward(self, features: Tensor, lengths: Tensor, silent: int = 0) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, features: Tensor, lengths: Tensor, silence_stride: int = 1
+    ) -> tuple[Tensor, Tensor]:
         """From (batch, frames, mels), zero past `lengths`, to (batch, fewer frames, width).
 
-        The last `silent` frames of each output stand for silence up to the last stored position.
+        With a stride, each clip ends on a sample of the silence that would fill the position table.
         """
         frames, lengths = self.subsampling(features.to(self.norm.weight.dtype), lengths)
         padding, places = Padding(lengths, frames), None
-        if silent and lengths.min() < self.positions.rows:
-            places = padding.spread(silent, self.positions.rows, frames)
+        if silence_stride > 1 and lengths.min() < self.positions.rows:
+            places = padding.spread(silence_stride, self.positions.rows, frames)
         frames = self.dropout(self.positions(frames, places=places))
         for block in self.blocks:
             frames = block(frames, padding)

@@ -49,14 +49,14 @@ class Int8Linear(nn.Module):
         # Without its sign bit a float sorts as an integer does, and that is four times as quick.
         peaks = (rows.view(torch.int16) & 0x7FFF).amax(-1, keepdim=True).view(torch.bfloat16)
         scales = peaks.div_(self.STEPS).clamp_(min=1e-12)
-        rounded = (rows / scales).round_().add_(self.ZERO).to(torch.uint8)
+        rounded = (rows / scales).round_().to(torch.int8).view(torch.uint8).add_(self.ZERO)
         sums = torch.ops.onednn.qlinear_pointwise.default(
             *(rounded, 1.0, self.ZERO, self.packed, self.scales, self.zero_points),
             *(None, 1.0, 0, torch.bfloat16, "none", [], ""),  # No bias, rescaling or activation
         )
         if self.bias is None:
             return sums.mul_(scales)
-        return sums.mul_(scales).add_(self.bias)
+        return torch.addcmul(self.bias, sums, scales, out=sums)
 
 
 def pack_linears(network: Network) -> None:

@@ -20,18 +20,19 @@ class Padding:
             self.keep = real.to(like.device, non_blocking=True).to(like.dtype)[:, :, None]
             self.bias = self.keep.log()[:, None, None, :, 0]
 
-    def spread(self, count: int, total: int, like: Tensor) -> Tensor:
-        """Space the last `count` frames of each clip out, up to position `total`. Gives the
-        position of every frame, and has attention weigh each more, the more it stands for.
+    def spread(self, stride: int, total: int, like: Tensor) -> Tensor:
+        """Space the last frames of each clip about `stride` apart, so that it reaches `total`.
+        Gives the position of every frame, and has attention weigh the spaced ones more.
 
         Frames of silence differ only in their positions, so a sample of them will do for all.
         """
+        count = ((total - self.lengths[:, None]) // (stride - 1)).clamp(min=1)
         first = self.lengths[:, None] - count
-        stride = (total - first) / count
+        spacing = (total - first) / count
         places = torch.arange(like.shape[1]).expand(len(first), -1)
         is_spread = places >= first
-        spread = (first - 1 + (places - first + 1) * stride).round().long().clamp(max=total - 1)
-        weights = (stride**SAMPLE_TRUST).where(is_spread, 1) * (places < self.lengths[:, None])
+        spread = (first - 1 + (places - first + 1) * spacing).round().long().clamp(max=total - 1)
+        weights = (spacing**SAMPLE_TRUST).where(is_spread, 1) * (places < self.lengths[:, None])
         self.bias = weights.log()[:, None, None].to(like.device, like.dtype, non_blocking=True)
         return spread.where(is_spread, places).to(like.device, non_blocking=True)
 

@@ -52,9 +52,9 @@ class EncodedBatch:
         log_mel: Tensor,
         lengths: Tensor,
         options: Options,
-        silent: int = 0,
+        silence_stride: int = 1,
     ) -> None:
-        """`silent` is as for the encoder."""
+        """`silence_stride` is as for the encoder."""
         self.model, self.options, self.device = model, options, log_mel.device
         self.decoder, self.tokenizer = model.network.decoder, model.tokenizer
         self.frame_seconds = model.network.encoder.subsampling.factor / FRAMES_PER_SECOND
@@ -65,7 +65,7 @@ class EncodedBatch:
             log_mel,
             lengths,
             with_ctc=model.ctc_transcribes,
-            silent=silent,
+            silence_stride=silence_stride,
         )
 
     def language_scores(self) -> NDArray[np.float32]:

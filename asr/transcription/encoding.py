@@ -12,7 +12,7 @@ from asr.model.padding import Padding
 from asr.model.state import DecoderState, Memory
 
 # This many frames are encoded at a time. On a CPU that keeps a layer's activations in the cache.
-ENCODER_FRAMES = {"cpu": 4000, "cuda": 200_000}
+ENCODER_FRAMES = {"cpu": 2500, "cuda": 200_000}
 
 
 class Encoded(NamedTuple):
@@ -29,7 +29,7 @@ def encode_frames(
     lengths: Tensor,
     *,
     with_ctc: bool,
-    silent: int = 0,
+    silence_stride: int = 1,
 ) -> Encoded:
     counts = -(-lengths // network.encoder.subsampling.factor)
     batch, frames = len(log_mel), int(counts.max())
@@ -39,7 +39,7 @@ def encode_frames(
     step = max(1, ENCODER_FRAMES[log_mel.device.type] // log_mel.shape[1])
     for rows in (slice(start, start + step) for start in range(0, batch, step)):
         features = front_end.normalize(log_mel[rows, : int(lengths[rows].max())], lengths[rows])
-        encoded, _ = network.encoder(features, lengths[rows], silent)
+        encoded, _ = network.encoder(features, lengths[rows], silence_stride)
         parts = network.decoder.start(encoded, counts[rows]).memory
         memory = memory or [part.room_for(batch, frames) for part in parts]
         for layer, part in zip(memory, parts, strict=True):

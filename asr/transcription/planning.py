@@ -17,6 +17,8 @@ SHORTEST_SECONDS = 0.05
 SILENCE_PEAK = 1e-5
 # A recording this short is nearly always of one word, which the detector has no time to be sure of.
 ONE_WORD_SECONDS = 2.0
+# Attention costs more for each second the longer a window is, and Whisper skips more in long ones.
+QUICK_WINDOW_SECONDS = 20
 
 
 def plan_attempts(
@@ -30,20 +32,21 @@ def plan_attempts(
     if fits and exact:
         windows = iter([Window.of(np.concatenate(head))])
     else:
-        windows = _windows(model, chain(head, blocks), options, seconds if fits else np.inf)
+        windows = _windows(model, chain(head, blocks), options, seconds if fits else np.inf, exact)
     for window in windows:
         if window.seconds >= SHORTEST_SECONDS and np.ptp(window.samples) > SILENCE_PEAK:
             yield Attempt(window, options, padded_in_full=exact, final=fits and exact)
 
 
 def _windows(
-    model: SpeechModel, blocks: Iterator[Samples], options: Options, seconds: float
+    model: SpeechModel, blocks: Iterator[Samples], options: Options, seconds: float, exact: bool
 ) -> Iterator[Window]:
     """`seconds` is the recording's length, or infinite if it is longer than a window."""
     is_long, screens = seconds == np.inf, options.vad and seconds > ONE_WORD_SECONDS
     margin = speech.MARGIN_FRAMES if is_long else speech.CLIP_MARGIN_FRAMES
     pieces = speech.find_speech(blocks, margin) if screens else speech.all_as_speech(blocks)
-    windows = speech.pack(pieces, model.window_seconds)
+    is_shortened = is_long and not exact and not writes_characters(model)
+    windows = speech.pack(pieces, QUICK_WINDOW_SECONDS if is_shortened else model.window_seconds)
     if is_long and writes_characters(model):
         windows = (part for own in windows for part in speech.utterances(own, model.window_seconds))
     if screens:

@@ -17,7 +17,7 @@ from asr.transcription.scheduling import read_all
 from asr.transcription.transcript import Segment, Transcript, Update
 
 # This much speech is gathered before decoding. More makes better batches and takes more memory.
-POOL_SECONDS = {"cpu": 600, "cuda": 3600}
+POOL_SECONDS = {"cpu": 900, "cuda": 3600}
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """Many attempts at once: which are decoded together, and padded how far."""
 
 import math
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,31 +13,34 @@ import torch
 from asr.audio import SAMPLE_RATE, Samples
 from asr.checkpoint import SpeechModel
 from asr.errors import AsrError
-from asr.features import FRAMES_PER_SECOND, HOP_LENGTH
+from asr.features import HOP_LENGTH
 from asr.hardware import free_gpu_bytes
 from asr.search.beam import Hypothesis
 from asr.search.loops import looping_tail
 from asr.transcription.attempts import Attempt, Reading
 from asr.transcription.decoding import EncodedBatch, token_limits
+from asr.transcription.lanes import in_lanes, lane_count
 from asr.transcription.languages import Scores
 from asr.transcription.options import Options, writes_characters
 from asr.voice import audible
 
 # Whisper learned on audio padded with silence to its full window. It does nearly as well with a
-# little of that silence and a sample of the rest. The less sure it is, the more it needs.
-SILENCE_SECONDS = 0.75
-SAMPLED_SECONDS = {"English": 3, "other languages": 7, "the smallest model": 12}
+# little of that silence and one frame in so many of the rest. Where it is less sure, it needs more.
+SILENCE_SECONDS = 0.6
+SILENCE_STRIDES = {"English": 11, "other languages": 4, "the smallest model": 2}
 SMALLEST_WIDTH = 384
+STEP_SECONDS = 0.32
 # Nobody speaks this fast, even in a script of which each letter takes three tokens.
 TOKENS_PER_SECOND = 50
 
 # Bounds on a batch: the bytes of cross-attention memory, and the rows that the decoder steps.
-CPU_BATCH_BYTES = 600e6
+CPU_BATCH_BYTES = 320e6
 GPU_MEMORY_SHARE = 0.4
 BATCH_ROWS = {"cpu": 640, "cuda": 2560}
 # A CPU reads the padding of a batch's memory at every step, and the weights once for all its rows.
 CPU_LEAST_FILL = 0.7
 CPU_FEWEST_WINDOWS = 8
+FEWEST_FOR_LANES = 6
 
 Result = TypeVar("Result")
 Work = Callable[[SpeechModel, list[Attempt], Options], list[Result]]
@@ -53,9 +56,8 @@ def score_languages(model: SpeechModel, attempts: Sequence[Attempt]) -> list[Sco
 
 def encode(model: SpeechModel, attempts: Sequence[Attempt], options: Options) -> EncodedBatch:
     clips = [_prepared(attempt, padded_length(model, attempt)) for attempt in attempts]
-    factor = model.network.encoder.subsampling.factor
-    silent = min(_sampled_seconds(model, own) for own in attempts) * FRAMES_PER_SECOND // factor
-    return EncodedBatch(model, *model.front_end.log_mel(clips), options, silent)
+    stride = max(_silence_stride(model, attempt) for attempt in attempts)
+    return EncodedBatch(model, *model.front_end.log_mel(clips), options, stride)
 
 
 def padded_length(model: SpeechModel, attempt: Attempt) -> int:
@@ -63,10 +65,11 @@ def padded_length(model: SpeechModel, attempt: Attempt) -> int:
         return len(attempt.window.samples)
     seconds = model.window_seconds
     if not attempt.padded_in_full:
-        # Lengths go by half seconds, as a CPU compiles its kernels for each.
-        unsampled = math.ceil(2 * (attempt.window.seconds + SILENCE_SECONDS)) / 2
-        seconds = min(seconds, unsampled + _sampled_seconds(model, attempt))
-    return int(seconds * SAMPLE_RATE)
+        whole = attempt.window.seconds + SILENCE_SECONDS
+        wanted = whole + (seconds - whole) / _silence_stride(model, attempt)
+        # Lengths go by steps, as a CPU compiles its kernels for each.
+        seconds = min(seconds, math.ceil(wanted / STEP_SECONDS) * STEP_SECONDS)
+    return round(seconds * SAMPLE_RATE)
 
 
 def batches(model: SpeechModel, lengths: dict[int, int], options: Options) -> Iterator[list[int]]:
@@ -85,29 +88,40 @@ def batches(model: SpeechModel, lengths: dict[int, int], options: Options) -> It
         waiting = waiting[size:]
 
 
-def _sampled_seconds(model: SpeechModel, attempt: Attempt) -> int:
+def _silence_stride(model: SpeechModel, attempt: Attempt) -> int:
     if writes_characters(model):
-        return 0
+        return 1
     if attempt.is_glance:
-        return min(SAMPLED_SECONDS.values())
+        return max(SILENCE_STRIDES.values())
     if model.network.config.width <= SMALLEST_WIDTH:
-        return SAMPLED_SECONDS["the smallest model"]
-    return SAMPLED_SECONDS["English" if attempt.options.language == "en" else "other languages"]
+        return SILENCE_STRIDES["the smallest model"]
+    return SILENCE_STRIDES["English" if attempt.options.language == "en" else "other languages"]
 
 
 def _in_batches(
     work: Work[Result], model: SpeechModel, attempts: Sequence[Attempt]
 ) -> list[Result]:
-    """What comes of each attempt. Those in different languages can share batches."""
-    groups: defaultdict[tuple[Options, int], dict[int, int]] = defaultdict(dict)
-    for place, attempt in enumerate(attempts):
-        kind = replace(attempt.options, language=None), _sampled_seconds(model, attempt)
-        groups[kind][place] = padded_length(model, attempt)
-    results: dict[int, Result] = {}
-    for (options, _), lengths in groups.items():
-        for batch in batches(model, lengths, options):
-            own = _within_memory(work, model, [attempts[place] for place in batch], options)
-            results.update(zip(batch, own, strict=True))
+    """What comes of each attempt. The lanes are dealt like shares."""
+
+    def run(places: list[int]) -> dict[int, Result]:
+        # Attempts in different languages can share a batch.
+        groups: defaultdict[tuple[Options, int], dict[int, int]] = defaultdict(dict)
+        for place in places:
+            own = attempts[place]
+            groups[replace(own.options, language=None), _silence_stride(model, own)][place] = (
+                lengths[place]
+            )
+        results: dict[int, Result] = {}
+        for (options, _), group in groups.items():
+            for batch in batches(model, group, options):
+                found = _within_memory(work, model, [attempts[place] for place in batch], options)
+                results.update(zip(batch, found, strict=True))
+        return results
+
+    lengths = [padded_length(model, attempt) for attempt in attempts]
+    order = sorted(range(len(attempts)), key=lengths.__getitem__)
+    lanes = lane_count(model.front_end.mean.device) if len(order) >= FEWEST_FOR_LANES else 1
+    results = ChainMap(*in_lanes(run, [order[lane::lanes] for lane in range(lanes)]))
     return [results[place] for place in range(len(attempts))]
 
 

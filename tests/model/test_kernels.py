@@ -40,8 +40,8 @@ def test_an_int8_layer_is_close_on_rows_of_any_size():
 
 def test_sampled_silence_reaches_the_last_position_and_weighs_more_than_speech():
     frames = torch.zeros(2, 400, 1)
-    padding = Padding(torch.tensor([400, 175]), frames)
-    places = padding.spread(100, 1500, frames)
+    padding = Padding(torch.tensor([400, 180]), frames)
+    places = padding.spread(12, 1500, frames)
     assert places[0, :300].tolist() == list(range(300))
-    assert (places[0, 399], places[1, 174]) == (1499, 1499)
-    assert padding.bias[1, 0, 0].sign().tolist() == [0] * 75 + [1] * 100 + [-1] * 225
+    assert (places[0, 399], places[1, 179]) == (1499, 1499)
+    assert padding.bias[1, 0, 0].sign().tolist() == [0] * 60 + [1] * 120 + [-1] * 220

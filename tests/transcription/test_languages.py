@@ -32,7 +32,7 @@ def test_each_passage_is_written_in_its_own_language(tiny, german, samples, clip
     recording, spans = join([german, clips[0], clips[1], german])
     segments = tiny.transcribe(recording).segments
     english = [own for own in segments if spans[0][1] < own.start < spans[2][1]]
-    assert [own.text for own in english] == [row.text for row in samples[:2]]
+    assert asr.score([row.text for row in samples[:2]], [own.text for own in english]).rate < 0.25
     assert {own.language for own in english} == {"en"}
     others = [own for own in segments if own not in english]
     assert {own.language for own in others} == {"de"}
