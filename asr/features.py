@@ -47,11 +47,11 @@ class FrontEnd(nn.Module):
     def log_mel(self, clips: Sequence[NDArray[np.float32]]) -> tuple[Tensor, Tensor]:
         """Base-10 log power, (batch, frames, mels), and each clip's frame count on the CPU."""
         lengths = torch.tensor([len(clip) // HOP_LENGTH for clip in clips])
-        batch = np.zeros((len(clips), max(map(len, clips)) + WINDOW_LENGTH), np.float32)
-        for row, clip in zip(batch, clips, strict=True):
+        samples = self.window.new_zeros(len(clips), max(map(len, clips)) + WINDOW_LENGTH)
+        for row, clip in zip(samples, clips, strict=True):
             # Each clip is mirrored at its own ends, so its batch mates cannot show in its frames.
-            row[: len(clip) + WINDOW_LENGTH] = np.pad(clip, WINDOW_LENGTH // 2, mode="reflect")
-        samples = torch.from_numpy(batch).to(self.window.device)
+            mirrored = np.pad(clip, WINDOW_LENGTH // 2, mode="reflect")
+            row[: len(mirrored)].copy_(torch.from_numpy(mirrored))
         rows = max(1, CPU_SAMPLES // samples.shape[1]) if samples.is_cpu else len(samples)
         power = torch.cat([self._mel_power(part) for part in samples.split(rows)])
         return power.clamp_(min=POWER_FLOOR).log10_(), lengths

@@ -40,13 +40,15 @@ def _attend_in_blocks(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | 
     batch, heads, queries, width = query.shape
     query, key, value = (part.flatten(0, 1) for part in (query * width**-0.5, key, value))
     if bias is not None:
-        bias = bias.expand(batch, heads, -1, -1).flatten(0, 1)
+        # Padding comes last, so the keys before it need no pass of their own.
+        biased = slice(int(bias.flatten(0, 2).any(0).byte().argmax()), None)
+        bias = bias.expand(batch, heads, -1, -1).flatten(0, 1)[:, :, biased]
     mixed = query.new_empty(query.shape)
     step = max(1, CPU_SCORES // (queries * key.shape[1]))
     for block in (slice(start, start + step) for start in range(0, len(query), step)):
         scores = query[block] @ key[block].mT
         if bias is not None:
-            scores += bias[block]
+            scores[:, :, biased].add_(bias[block])
         torch.bmm(scores.to_mkldnn().softmax(2).to_dense(), value[block], out=mixed[block])
     return mixed.view(batch, heads, queries, width)
 

@@ -14,7 +14,7 @@ from asr.search.graphs import GraphedSteps
 from asr.search.loops import looping_tail
 from asr.search.options import SearchOptions
 
-LOOP_CHECK_STEPS = 16
+GPU_CHECK_STEPS, LOOP_CHECK_STEPS = 8, 16
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,7 @@ def search(
         for rule in request.filters:
             rule(logits, beams.tokens.flatten(0, 1))
         rows = beams.extend(logits.log_softmax(1))
-        done = beams.done().tolist()
-        if request.stops_loops and beams.tokens.shape[2] % LOOP_CHECK_STEPS == 0:
-            tails = map(looping_tail, beams.tokens[:, 0].tolist())
-            done = [is_done or tail > 0 for is_done, tail in zip(done, tails, strict=True)]
+        done = _finished(beams, request)
         if any(done):
             places = [place for place, is_done in enumerate(done) if is_done]
             queries = None
@@ -79,6 +76,18 @@ def search(
         if any(done) or beams.size > 1:
             state.select(rows.flatten())
         unread = beams.tokens[:, :, -1].reshape(-1, 1)
+
+
+def _finished(beams: "Beams", request: Request) -> list[bool]:
+    """Which utterances to take out now. Asking waits for a GPU, so that is not done every step."""
+    steps = beams.tokens.shape[2]
+    if beams.is_patient and steps % GPU_CHECK_STEPS and steps not in beams.stated_limits:
+        return [False] * len(beams.tokens)
+    done = beams.done().tolist()
+    if request.stops_loops and steps % LOOP_CHECK_STEPS == 0:
+        tails = map(looping_tail, beams.tokens[:, 0].tolist())
+        return [is_done or tail > 0 for is_done, tail in zip(done, tails, strict=True)]
+    return done
 
 
 class Beams:
@@ -107,10 +116,17 @@ class Beams:
         self.ctc = None
         if request.ctc_logits is not None and options.ctc_weight:
             self.ctc = CtcPrefixScorer(*request.ctc_logits, self.size)
+        # Whether an utterance that has ended may wait in the batch, writing more end tokens
+        self.is_patient = device.type == "cuda" and self.size == 1 and self.ctc is None
+        self.stated_limits = set(request.limits.tolist())
 
     def extend(self, log_probs: Tensor) -> Tensor:
         """Add a token to each beam, and return the decoder row that each one grew from."""
-        decoder_scores = log_probs.view(*self.ended.shape, -1).add_(self.decoder_scores[..., None])
+        log_probs = log_probs.view(*self.ended.shape, -1)
+        if self.is_patient:
+            log_probs.masked_fill_(self.ended[..., None], -torch.inf)
+            log_probs[..., self.end].masked_fill_(self.ended, 0)
+        decoder_scores = log_probs.add_(self.decoder_scores[..., None])
         scores = decoder_scores
         if self.ctc is not None:
             weight = self.options.ctc_weight
@@ -120,13 +136,14 @@ class Beams:
         parents, tokens = self._choose(scores, lengths)
 
         utterances = torch.arange(len(parents), device=parents.device)[:, None]
+        lineage = ... if self.size == 1 else (utterances, parents)  # A lone beam is its own parent.
         self.scores = scores[utterances, parents, tokens]
-        before = self.decoder_scores[utterances, parents]
+        before = self.decoder_scores[lineage]
         self.decoder_scores = decoder_scores[utterances, parents, tokens]
         gained = (self.decoder_scores - before)[..., None]
-        self.log_probs = torch.cat([self.log_probs[utterances, parents], gained], dim=2)
-        self.lengths = lengths[utterances, parents]
-        self.tokens = torch.cat([self.tokens[utterances, parents], tokens[..., None]], dim=2)
+        self.log_probs = torch.cat([self.log_probs[lineage], gained], dim=2)
+        self.lengths = lengths[lineage]
+        self.tokens = torch.cat([self.tokens[lineage], tokens[..., None]], dim=2)
         self.ended = tokens == self.end
         if self.ctc is not None:
             self.ctc.extend(parents, tokens)

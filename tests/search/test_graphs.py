@@ -33,4 +33,5 @@ def test_a_search_on_a_graph_finds_what_the_cpu_finds(random_network, beam_size)
     assert len({len(best.tokens) for best in found[0]}) > 1
     for expected, best in zip(*found, strict=True):
         assert best.tokens == expected.tokens
+        assert best.score == pytest.approx(expected.score, abs=1e-3)
         torch.testing.assert_close(best.queries.cpu(), expected.queries, atol=1e-3, rtol=0)
