@@ -29,7 +29,7 @@ from asr.voice import audible
 SILENCE_SECONDS = 0.6
 SILENCE_STRIDES = {"English": 11, "other languages": 4, "the smallest model": 2}
 SMALLEST_WIDTH = 384
-STEP_SECONDS = 0.32
+STEP_SECONDS = 0.64
 # Nobody speaks this fast, even in a script of which each letter takes three tokens.
 TOKENS_PER_SECOND = 50
 
