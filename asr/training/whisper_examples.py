@@ -67,24 +67,26 @@ class WhisperWindows:
     def _windows(
         self, waiting: list[Reading], language: str, random: np.random.Generator
     ) -> Iterator[Example]:
+        prompt, end = self.tokenizer.prompt(language, self.task), self.tokenizer.end
         earlier: list[int] = []
         while waiting:
             single = random.random() < SINGLE_SHARE
             readings, next_start = self._take(waiting, single, random)
-            text = [token for reading in readings for token in self.texts[reading.row]]
+            segments = self._segments(readings)
             if random.random() < TIMED_SHARE:
-                cut_off = []
-                if waiting and not single and next_start < self.window:
-                    cut_off = [waiting[-1]._replace(start=next_start)]
-                    if next_start + cut_off[0].frames <= self.window:  # Only its text had no room.
-                        cut_off = []
-                context = earlier if random.random() < AFTER_TEXT_SHARE else []
-                target = self._timed(readings, cut_off, language, context)
-                yield Example(readings + cut_off, self.window, target)
+                tokens = [*prompt[:-1], *segments]  # The prompt's last token forbids timestamps.
+                if waiting and next_start < self.window < next_start + waiting[-1].frames:
+                    # Speech that is cut off gets only its start, from which a runtime reads on.
+                    readings.append(waiting[-1]._replace(start=next_start))
+                    tokens.append(self._stamp(next_start))
+                context = self._context(earlier, self.most_tokens - len(tokens), random)
+                target = Target([*context, *tokens, end], [], given=len(context) + 1)
+                yield Example(readings, self.window, target)
             else:
-                tokens = [*self.tokenizer.prompt(language, self.task), *text, self.tokenizer.end]
-                yield Example(readings, self._length(readings[-1], random), Target(tokens, []))
-            earlier = text
+                text = [token for reading in readings for token in self.texts[reading.row]]
+                target = Target([*prompt, *text, end], [])
+                yield Example(readings, self._length(readings[-1], random), target)
+            earlier = [*earlier, *segments][-MOST_HINT_TOKENS:]
 
     def _take(
         self, waiting: list[Reading], single: bool, random: np.random.Generator
@@ -108,18 +110,20 @@ class WhisperWindows:
         wanted = last.start + last.frames + random.integers(*SILENCE_FRAMES)
         return min(self.window, LENGTH_STEP * math.ceil(wanted / LENGTH_STEP))
 
-    def _timed(
-        self, readings: list[Reading], cut_off: list[Reading], language: str, earlier: list[int]
-    ) -> Target:
-        """Speech that the window cuts off gets only its start, from which a runtime reads on."""
+    def _segments(self, readings: list[Reading]) -> list[int]:
+        return [
+            token
+            for row, frames, _, start in readings
+            for token in (self._stamp(start), *self.texts[row], self._stamp(start + frames))
+        ]
 
-        def stamp(frame: int) -> int:
-            return self.tokenizer.timestamp(frame / FRAMES_PER_SECOND)
+    def _stamp(self, frame: int) -> int:
+        return self.tokenizer.timestamp(frame / FRAMES_PER_SECOND)
 
-        *tokens, _no_timestamps = self.tokenizer.prompt(language, self.task)
-        for row, frames, _, start in readings:
-            tokens += [stamp(start), *self.texts[row], stamp(start + frames)]
-        tokens += [*(stamp(reading.start) for reading in cut_off), self.tokenizer.end]
-        room = min(MOST_HINT_TOKENS, self.most_tokens - len(tokens))
-        context = self.tokenizer.after(earlier[-room:]) if earlier and room > 0 else []
-        return Target([*context, *tokens], [], given=len(context) + 1)
+    def _context(self, earlier: list[int], room: int, random: np.random.Generator) -> list[int]:
+        """Runtimes put the text so far before the prompt, with its timestamps."""
+        most = min(room, len(earlier))
+        if most < 1 or random.random() >= AFTER_TEXT_SHARE:
+            return []
+        count = most if random.random() < 0.5 else 1 + random.integers(most)
+        return self.tokenizer.after(earlier[-count:])

@@ -132,6 +132,10 @@ def test_windows_follow_whispers_convention_and_hold_each_utterance_once(small_w
             edges = [edge / 100 for r in example.readings for edge in (r.start, r.start + r.frames)]
             assert times == pytest.approx([edge for edge in edges if edge <= 30], abs=0.011)
         assert bool(times) != (names[2] == "<|notimestamps|>")
+        given = list(map(vocabulary.id_to_token, example.target.tokens[: example.target.given]))
+        if given[0] == "<|startofprev|>":
+            assert re.fullmatch(r"<\|[\d.]+\|>", given[-2])
+            kinds.add("after timed text")
         kinds.add((bool(times), example.frames == 3000))
     assert sorted(written) == list(range(400))
-    assert kinds == {(True, True), (False, True), (False, False)}
+    assert kinds == {(True, True), (False, True), (False, False), "after timed text"}
