@@ -13,10 +13,12 @@ from asr.alignment.spelling import Speller
 from asr.alignment.text import Text
 from asr.audio import AudioSource
 from asr.text.words import has_letters
-from asr.transcription import scheduling
 from asr.transcription.attempts import Attempt
 from asr.transcription.options import Options
+from asr.transcription.reading import encode
 from asr.transcription.recognizer import Recognizer
+from asr.transcription.scheduling import batches
+from asr.transcription.silence import padded_length
 from asr.transcription.transcript import Word
 from asr.transcription.windows import Window
 from asr.transcription.words import timed_words
@@ -55,8 +57,8 @@ class Follower:
         waiting = zip(pieces, windows(source, self.hearing, pieces), strict=True)
         while pool := list(islice(waiting, POOL_PIECES)):
             attempts = [Attempt(window, self.options, self.exact) for _, window in pool]
-            lengths = [scheduling.padded_length(self.model, attempt) for attempt in attempts]
-            for batch in scheduling.batches(self.model, dict(enumerate(lengths)), self.options):
+            lengths = [padded_length(self.model, attempt) for attempt in attempts]
+            for batch in batches(self.model, dict(enumerate(lengths)), self.options):
                 self._time([pool[row][0] for row in batch], [attempts[row] for row in batch])
             yield attempts[-1].window.end
 
@@ -72,7 +74,7 @@ class Follower:
         tokenizer, sounds = self.model.tokenizer, [attempt.window for attempt in attempts]
         texts = [tokenizer.encode(self._spelled(piece)) for piece in pieces]
         languages = [self.hearing.language_at((sound.start + sound.end) / 2) for sound in sounds]
-        batch = scheduling.encode(self.model, attempts, self.options)
+        batch = encode(self.model, attempts, self.options)
         timings = batch.time(texts, languages, [sound.seconds for sound in sounds])
         for piece, sound, tokens, timing in zip(pieces, sounds, texts, timings, strict=True):
             words = timed_words(tokenizer.pieces(tokens), timing, sound)

@@ -22,7 +22,7 @@ from asr.text.characters import CharacterTokenizer
 from asr.transcription.attempts import Attempt
 from asr.transcription.loading import load
 from asr.transcription.options import resolve_options, writes_characters
-from asr.transcription.scheduling import encode
+from asr.transcription.reading import encode
 from asr.transcription.windows import Window
 
 BATCH_ROWS = 12

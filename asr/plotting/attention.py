@@ -24,8 +24,8 @@ from asr.plotting.excerpt import Excerpt
 from asr.plotting.watching import Kind, attention_maps
 from asr.transcription.attempts import Attempt
 from asr.transcription.options import resolve_options
+from asr.transcription.reading import read_all
 from asr.transcription.recognizer import Recognizer
-from asr.transcription.scheduling import read_all
 from asr.transcription.windows import Window
 
 logger = logging.getLogger(__name__)

@@ -60,8 +60,8 @@ class Job:
         self.is_read = True
         return turn
 
-    def accept(self, readings: Sequence[Reading], *, last: bool) -> Update:
-        """Take in what came of a turn."""
+    def accept(self, readings: Sequence[Reading], reached: float | None) -> Update:
+        """Take in what came of a turn that reached this far, or was the last."""
         known = len(self.segments)
         readings = sorted(readings, key=lambda reading: reading.attempt.window.start)
         spoken = (reading.text for reading in readings if self._writes_chinese(reading))
@@ -69,8 +69,8 @@ class Job:
         for reading in readings:
             self._add(reading)
         segments = tuple(self.segments[known:])
-        if not last:
-            return Update(self.place, readings[-1].attempt.window.end, segments)
+        if reached is not None:
+            return Update(self.place, reached, segments)
         has_text = self.error is None or isinstance(self.error, DamagedAudioError)
         transcript = self._transcript()
         return Update(
@@ -95,17 +95,7 @@ class Job:
         if self.script and self._writes_chinese(reading):
             words = _respelled(words, self.script)
         if writes_characters(self.model) and self.options.task == "translate":
-            # A translation has a word order of its own, so the utterance stays in one piece.
-            start, end = window.times(window.speech_runs(np.inf)[0] * FRAME_SECONDS).round(3)
-            segments = [
-                replace(
-                    segment_of(words, reading.language),
-                    start=min(float(start), words[0].start),
-                    end=max(float(end), words[-1].end),
-                    transcript=reading.transcript,
-                )
-                for _ in words[:1]
-            ]
+            segments = _whole_utterance(words, reading)
         else:
             segments = [segment_of(part, reading.language) for part in sentences(words)]
         for segment in segments:
@@ -139,6 +129,16 @@ class Job:
         language = max(seconds, key=seconds.__getitem__, default=self.options.language)
         duration = self.sample_count / SAMPLE_RATE
         return Transcript(tuple(self.segments), language, duration, tuple(self.missing))
+
+
+def _whole_utterance(words: list[Word], reading: Reading) -> list[Segment]:
+    """A translation has a word order of its own, so it is not cut where the speech pauses."""
+    if not words:
+        return []
+    window, segment = reading.attempt.window, segment_of(words, reading.language)
+    start, end = window.times(window.speech_runs(np.inf)[0] * FRAME_SECONDS).round(3).tolist()
+    start, end = min(start, segment.start), max(end, segment.end)
+    return [replace(segment, start=start, end=end, transcript=reading.transcript)]
 
 
 def _respelled(words: list[Word], script: chinese.Script) -> list[Word]:

@@ -12,8 +12,8 @@ from asr.transcription.attempts import Attempt, Reading
 from asr.transcription.jobs import Job
 from asr.transcription.options import Options, resolve_options
 from asr.transcription.passages import part_by_language
+from asr.transcription.reading import read_all
 from asr.transcription.review import review
-from asr.transcription.scheduling import read_all
 from asr.transcription.transcript import Segment, Transcript, Update
 
 # This much speech is gathered before decoding. More makes better batches and takes more memory.
@@ -109,7 +109,10 @@ class Recognizer:
                     turn.readings.append(verdict)
                 else:
                     waiting += [(turn, attempt) for attempt in verdict]
-        return [turn.job.accept(turn.readings, last=turn.last) for turn in turns]
+        return [
+            turn.job.accept(turn.readings, None if turn.last else turn.attempts[-1].window.end)
+            for turn in turns
+        ]
 
     def _updates(self, sources: Iterable[AudioSource], options: Options) -> Iterator[Update]:
         pool: list[Turn] = []

@@ -10,7 +10,7 @@ from asr.transcription.gaps import find_gaps
 from asr.transcription.hints import is_respelling, uses_hints
 from asr.transcription.languages import LanguageTally
 from asr.transcription.options import writes_characters
-from asr.transcription.scheduling import padded_length
+from asr.transcription.silence import padded_length
 from asr.transcription.speech import SURE_CONTRAST
 from asr.transcription.windows import frames_in
 

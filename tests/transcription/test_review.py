@@ -7,7 +7,7 @@ import torch
 import asr
 from asr.search.loops import looping_tail
 from asr.text.normalize import basic
-from asr.transcription import scheduling
+from asr.transcription import reading
 from asr.transcription.decoding import EncodedBatch
 from asr.transcription.hints import is_respelling
 from asr.transcription.windows import Window
@@ -89,16 +89,16 @@ def test_a_word_that_a_cut_goes_through_is_written_once(tiny, samples, clips, mo
 
 
 def test_a_batch_that_does_not_fit_in_memory_is_halved(tiny, clips, monkeypatch):
-    expected, real = [own.text for own in tiny.transcribe_all(clips[:5])], scheduling.encode
+    expected, real = [own.text for own in tiny.transcribe_all(clips[:5])], reading.encode
 
     def encode(model, attempts, options, room=2):
         if len(attempts) > room:
             raise torch.OutOfMemoryError
         return real(model, attempts, options)
 
-    monkeypatch.setattr(scheduling, "encode", encode)
+    monkeypatch.setattr(reading, "encode", encode)
     assert [own.text for own in tiny.transcribe_all(clips[:5])] == expected
-    monkeypatch.setattr(scheduling, "encode", lambda *batch: encode(*batch, room=0))
+    monkeypatch.setattr(reading, "encode", lambda *batch: encode(*batch, room=0))
     with pytest.raises(asr.AsrError, match="too little free memory"):
         tiny.transcribe(clips[0])
 

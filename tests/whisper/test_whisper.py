@@ -10,7 +10,7 @@ import asr
 from asr.audio import read_audio
 from asr.transcription.attempts import Attempt
 from asr.transcription.options import resolve_options
-from asr.transcription.scheduling import read_all
+from asr.transcription.reading import read_all
 from asr.transcription.sources import find_model
 from asr.transcription.windows import Window
 
