@@ -58,8 +58,11 @@ def read_corpus(
 
 def most_frames(config: ModelConfig) -> float:
     """Where the encoder's position table ends, if it has one."""
-    subsampling = Conv2dSubsampling if config.subsampling == "conv2d" else Conv1dSubsampling
-    return config.encoder_positions * subsampling.factor or math.inf
+    return config.encoder_positions * _subsampling_factor(config) or math.inf
+
+
+def _subsampling_factor(config: ModelConfig) -> int:
+    return (Conv2dSubsampling if config.subsampling == "conv2d" else Conv1dSubsampling).factor
 
 
 def _usable_rows(
@@ -70,9 +73,7 @@ def _usable_rows(
     if config.task == "transcribe" and rows and all(r.translation and not r.text for r in rows):
         raise AsrError(f"{manifest}: has translations and no text; give --task translate")
     # The check counts outputs for every four frames, of which Whisper's encoder has two.
-    ctc_outputs = max(1, config.model.ctc_outputs) * (
-        2 if config.model.subsampling == "conv1d" else 1
-    )
+    ctc_outputs = max(1, config.model.ctc_outputs) * 4 // _subsampling_factor(config.model)
     checked, unusable = check(rows, target=config.target, ctc_outputs=ctc_outputs)
     problems += unusable
     usable = []

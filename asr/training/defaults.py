@@ -51,7 +51,7 @@ WHOLE_WHISPER = {
     "optimizer": {"kind": "adamw", "learning_rate": 3e-5, "weight_decay": 0.01},
 }
 # A trained model needs this share of the epochs that a new one does.
-ENCODER_EPOCHS, WHOLE_WHISPER_EPOCHS = 0.3, 0.12
+TRAINED_EPOCHS, WHOLE_WHISPER_EPOCHS = 0.3, 0.12
 
 
 def resolve_config(
@@ -79,7 +79,7 @@ def resolve_config(
         chosen["batch_seconds"] = 120.0  # Windows are long, and partly silence.
         epochs *= WHOLE_WHISPER_EPOCHS
     elif source:
-        epochs *= ENCODER_EPOCHS
+        epochs *= TRAINED_EPOCHS
     if config.max_minutes is None:
         chosen["epochs"] = round(epochs)
     if config.ctc_target == "text" and not transcribed_share:

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from signal import SIGTERM, raise_signal
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import asr
 from asr.checkpoint import load_checkpoint
 from asr.corpus.manifest import write_manifest
 from asr.training import loop, start
+from asr.training.stopping import TrainingStopped
 from asr.transcription.loading import read_model
 
 STILL = {"epochs": 1, "optimizer": {"learning_rate": 0}}
@@ -110,3 +112,20 @@ def test_settings_that_do_not_suit_the_start_are_refused(
 ):
     with pytest.raises(asr.AsrError, match=message):
         asr.train(manifest, tmp_path, settings={"start_from": str(tiny_model), **settings})
+
+
+@pytest.mark.parametrize("keep_decoder", [False, True])
+def test_a_run_from_whisper_resumes_to_the_same_weights(
+    small_whisper, samples, tmp_path, monkeypatch, keep_decoder
+):
+    write_manifest(manifest := tmp_path / "four.jsonl", samples[:4])
+    settings = {"start_from": str(small_whisper), "keep_decoder": keep_decoder}
+    settings |= {"frozen_layers": 1, "epochs": 1, "batch_seconds": 3}
+    whole = asr.train(manifest, tmp_path / "whole", settings=settings, device="cpu")
+    real = loop.joint_loss
+    with monkeypatch.context() as patch, pytest.raises(TrainingStopped):
+        patch.setattr(loop, "joint_loss", lambda *args: raise_signal(SIGTERM) or real(*args))
+        asr.train(manifest, tmp_path / "resumed", settings=settings, device="cpu")
+    resumed = asr.train(manifest, tmp_path / "resumed", settings=settings, device="cpu")
+    weights = "model.safetensors"
+    assert (resumed / weights).read_bytes() == (whole / weights).read_bytes()
