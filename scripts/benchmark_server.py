@@ -10,95 +10,31 @@ Use --exact for this: in reduced precision, rounding can change a word with a cl
 """
 
 import argparse
-import http.client
 import json
-import os
 import random
-import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
 from statistics import median
 
 import numpy as np
-import psutil
 import soundfile
 from measuring import print_table
+from server_client import Server, form, serving
 
 import asr
 from asr.audio import SAMPLE_RATE, measure_duration, read_audio
 from asr.corpus.manifest import read_manifest
 from asr.formats import render
 
-ROUTE = "/v1/audio/transcriptions"
-HEADERS = {"Content-Type": "multipart/form-data; boundary=benchmark-boundary"}
 SHARES = {"short": 78, "long": 1, "corrupt": 10, "dropped in upload": 5, "dropped waiting": 6}
 FORMATS = ("json", "text", "srt", "vtt", "verbose_json", "stream")
 LONG_SECONDS = 150
 MEMORY_SAMPLES = 10
-
-
-@dataclass(frozen=True)
-class Server:
-    address: str
-    process: psutil.Process
-    temporary: Path
-
-    def connect(self) -> closing[http.client.HTTPConnection]:
-        return closing(http.client.HTTPConnection(self.address))
-
-    def post(self, body: bytes) -> tuple[int, str]:
-        with self.connect() as connection:
-            connection.request("POST", ROUTE, body, HEADERS)
-            response = connection.getresponse()
-            return response.status, response.read().decode()
-
-    def abandon(self, body: bytes, sent_bytes: int, patience_seconds: float) -> None:
-        with self.connect() as connection:
-            headers = HEADERS | {"Content-Length": str(len(body))}
-            connection.request("POST", ROUTE, body[:sent_bytes], headers)
-            time.sleep(patience_seconds)
-
-
-@contextmanager
-def serving(options: argparse.Namespace, folder: Path) -> Iterator[Server]:
-    command = [sys.executable, "-m", "asr", "serve", "--port=0", f"--model={options.model}"]
-    command += [
-        f"--{name}={value}" for name, value in given(options, "language", "threads").items()
-    ]
-    command += ["--exact"] * options.exact
-    temporary, log = folder / "uploads", folder / "server.log"
-    temporary.mkdir()
-    environment = os.environ | {"TMPDIR": str(temporary), "ASR_API_KEY": ""}
-    with log.open("w") as file, subprocess.Popen(command, stderr=file, env=environment) as child:
-        try:
-            while "http://" not in (printed := log.read_text()) and child.poll() is None:
-                time.sleep(0.1)
-            if child.poll() is not None:
-                sys.exit("The server did not start.")
-            address = printed.partition("http://")[2].split()[0]
-            yield Server(address, psutil.Process(child.pid), temporary)
-        finally:
-            child.terminate()
-            print(log.read_text(), end="", file=sys.stderr)
-
-
-def given(options: argparse.Namespace, *names: str) -> dict[str, object]:
-    return {name: value for name in names if (value := getattr(options, name)) is not None}
-
-
-def form(content: bytes, format: str = "json") -> bytes:
-    field = '"stream"\r\n\r\ntrue' if format == "stream" else f'"response_format"\r\n\r\n{format}'
-    opening = "--benchmark-boundary\r\nContent-Disposition: form-data; name="
-    head = f'{opening}{field}\r\n{opening}"file"; filename="clip"\r\n\r\n'
-    return head.encode() + content + b"\r\n--benchmark-boundary--\r\n"
 
 
 def compare_throughput(
@@ -215,7 +151,10 @@ def main() -> None:
     paths = sorted({row.clip.path for row in read_manifest(options.manifest)[0]})
     paths = random.Random(0).sample(paths, min(options.clips, len(paths)))
     recognizer = asr.load(options.model, threads=options.threads, exact=options.exact)
-    with tempfile.TemporaryDirectory() as folder, serving(options, Path(folder)) as server:
+    given = {name: getattr(options, name) for name in ("model", "language", "threads")}
+    flags = [f"--{name}={value}" for name, value in given.items() if value is not None]
+    flags += ["--exact"] * options.exact
+    with tempfile.TemporaryDirectory() as folder, serving(flags, Path(folder)) as server:
         if options.rounds:
             compare_throughput(recognizer, server, paths, options)
         if options.requests and not soak(recognizer, server, paths, options):
