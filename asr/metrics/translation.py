@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from sacrebleu.metrics.base import Metric
 
 NAMES = {"bleu": "BLEU", "chrf": "chrF"}
+# sacrebleu holds the n-grams of all the references that it is given, at about 40 kB a sentence.
+CHUNK_PAIRS = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,11 +45,19 @@ def translation_score(
     if not references:
         raise AsrError(f"{NAMES[metric]} needs at least one pair of texts")
     scorer = BLEU(tokenize=_tokenizer_for(references)) if metric == "bleu" else CHRF()
-    # Resampling needs each pair's counts. sacrebleu's own significance tests get them this way.
-    statistics = np.array(scorer._extract_corpus_statistics(hypotheses, [references]), np.int64)
+    statistics = _statistics(scorer, references, hypotheses)
     score = _score_of(scorer, statistics.sum(axis=0))
     signature = str(scorer.get_signature())
     return TranslationScore(metric, score, normalizer, signature, statistics, scorer)
+
+
+def _statistics(scorer: "Metric", references: list[str], hypotheses: list[str]) -> Integers:
+    """Resampling needs each pair's counts. sacrebleu's own significance tests get them this way."""
+    rows = []
+    for first in range(0, len(references), CHUNK_PAIRS):
+        chunk = slice(first, first + CHUNK_PAIRS)
+        rows += scorer._extract_corpus_statistics(hypotheses[chunk], [references[chunk]])
+    return np.array(rows, np.int64)
 
 
 def _score_of(scorer: "Metric", totals: Integers) -> float:

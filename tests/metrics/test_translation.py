@@ -23,6 +23,14 @@ def test_scores_equal_sacrebleus_with_the_scripts_tokenizer(references, tokenize
     assert chrf.score == sacrebleu.corpus_chrf(hypotheses, [references]).score
 
 
+def test_a_corpus_of_several_chunks_scores_as_it_does_whole():
+    references = [f"{FRENCH[n % 2]} {n}" for n in range(2 * translation.CHUNK_PAIRS + 5)]
+    hypotheses = [text[n % 7 :] for n, text in enumerate(references)]
+    for metric, whole in [("bleu", sacrebleu.corpus_bleu), ("chrf", sacrebleu.corpus_chrf)]:
+        expected = whole(hypotheses, [references]).score
+        assert asr.score(references, hypotheses, metric, "none").score == expected
+
+
 def test_japanese_is_split_by_mecab_where_it_is_installed():
     pytest.importorskip("ipadic")
     assert "tok:ja-mecab" in asr.score(JAPANESE, JAPANESE, "bleu").signature
