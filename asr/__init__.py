@@ -1,24 +1,21 @@
 """Train speech recognition, transcribe recordings and score the result."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from asr.errors import AsrError
-
-if TYPE_CHECKING:
-    from asr.alignment.aligner import align
-    from asr.formats import render
-    from asr.metrics.scoring import score
-    from asr.training.train import train
-    from asr.transcription.loading import load
-    from asr.transcription.recognizer import Recognizer
-    from asr.transcription.transcript import Segment, Transcript
+from asr.errors import AsrError, AudioError
 
 __all__ = [
     "AsrError",
+    "AudioError",
+    "ErrorRate",
     "Recognizer",
     "Segment",
+    "Span",
     "Transcript",
+    "TranslationScore",
+    "Update",
+    "Word",
     "align",
     "load",
     "render",
@@ -28,18 +25,35 @@ __all__ = [
 
 # Imported on first use: torch takes seconds, which scoring and `asr --help` should not pay.
 _HOMES = {
-    "align": "asr.alignment.aligner",
-    "load": "asr.transcription.loading",
-    "render": "asr.formats",
-    "train": "asr.training.train",
-    "Recognizer": "asr.transcription.recognizer",
-    "score": "asr.metrics.scoring",
-    "Segment": "asr.transcription.transcript",
-    "Transcript": "asr.transcription.transcript",
+    "asr.alignment.aligner": ["align"],
+    "asr.formats": ["render"],
+    "asr.metrics.error_rate": ["ErrorRate"],
+    "asr.metrics.scoring": ["score"],
+    "asr.metrics.translation": ["TranslationScore"],
+    "asr.training.train": ["train"],
+    "asr.transcription.loading": ["load"],
+    "asr.transcription.recognizer": ["Recognizer"],
+    "asr.transcription.transcript": ["Segment", "Span", "Transcript", "Update", "Word"],
 }
 
+if TYPE_CHECKING:
+    from asr.alignment.aligner import align
+    from asr.formats import render
+    from asr.metrics.error_rate import ErrorRate
+    from asr.metrics.scoring import score
+    from asr.metrics.translation import TranslationScore
+    from asr.training.train import train
+    from asr.transcription.loading import load
+    from asr.transcription.recognizer import Recognizer
+    from asr.transcription.transcript import Segment, Span, Transcript, Update, Word
+else:  # A type checker that saw `__getattr__` would accept any misspelled name.
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(home), name)
         raise AttributeError(f"module 'asr' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

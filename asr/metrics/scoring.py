@@ -27,6 +27,14 @@ def score(
 ) -> ErrorRate: ...
 @overload
 def score(
+    references: Texts,
+    hypotheses: Texts,
+    metric: Literal["bleu", "chrf"],
+    *args: Any,
+    **options: Any,
+) -> TranslationScore: ...
+@overload
+def score(
     references: Texts, hypotheses: Texts, metric: str, *args: Any, **options: Any
 ) -> Score: ...
 def score(
