@@ -23,6 +23,7 @@ from numpy.random import Generator
 
 from asr.audio import SAMPLE_RATE, Samples, read_audio
 from asr.corpus.manifest import Utterance, read_manifest, write_manifest
+from asr.formats.timeline import clock, milliseconds
 
 EPISODE_SECONDS = 1200
 OPENING_SECONDS = 5
@@ -103,12 +104,11 @@ def music(length: int, random: Generator) -> Samples:
 
 
 def write_srt(path: Path, spans: np.ndarray, texts: Sequence[str]) -> None:
-    def clock(seconds: float) -> str:
-        minutes, milliseconds = divmod(max(0, round(1000 * seconds)), 60_000)
-        return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}".replace(".", ",")
+    def stamp(seconds: float) -> str:
+        return clock(max(0, milliseconds(seconds)), ",")
 
     cues = (
-        f"{number}\n{clock(start)} --> {clock(end)}\n{text}\n\n"
+        f"{number}\n{stamp(start)} --> {stamp(end)}\n{text}\n\n"
         for number, ((start, end), text) in enumerate(zip(spans, texts, strict=True), start=1)
     )
     path.write_text("".join(cues), encoding="utf-8")

@@ -15,8 +15,8 @@ from asr.alignment.outline import outline_of
 from asr.alignment.segments import transcript_of
 from asr.alignment.text import Text
 from asr.audio import AudioSource, stream_audio
-from asr.corpus.lines import read_text
 from asr.errors import AsrError
+from asr.text.files import read_text
 from asr.transcription.options import resolve_options
 from asr.transcription.recognizer import Recognizer
 from asr.transcription.transcript import Transcript

@@ -9,27 +9,25 @@ from typing import Any
 
 import click
 
+from asr.cli.flags import encoding_option
 from asr.cli.inputs import Inputs
-from asr.cli.model_options import load_model, model_options
+from asr.cli.model_options import load_model, model_option, model_options
 from asr.cli.outputs import Outputs, Target, output_options
-from asr.cli.prepare import _known_encoding
 from asr.cli.progress import progress_bar
-from asr.corpus.lines import read_text
 from asr.errors import AsrError
-from asr.formats.subtitles import clock
-from asr.formats.timeline import milliseconds
-from asr.transcription.sources import DEFAULT_MODEL
+from asr.formats.timeline import from_to
+from asr.text.files import read_text
 from asr.transcription.transcript import Segment, Transcript, Update
 
 QUOTED_CHARACTERS = 60
 
 
-@click.command(context_settings={"default_map": {"formats": ["json"]}})
+@click.command()
 @click.argument("audio", type=click.Path(dir_okay=False, allow_dash=True))
 @click.argument("text", type=Path)
-@click.option("--model", default=DEFAULT_MODEL, help="A checkpoint, a Whisper size or a hub id.")
-@output_options
-@click.option("--encoding", callback=_known_encoding, help="That of TEXT.  [default: UTF-8]")
+@model_option
+@output_options(default="json")
+@encoding_option
 @click.option(
     "--trust-text", is_flag=True, help="Take TEXT to be all that is said, whatever the model hears."
 )
@@ -42,7 +40,7 @@ def align(audio: str, text: Path, model: str, encoding: str, **flags: Any) -> No
     """
     given = read_text(text, encoding)
     # What was made from an earlier draft of the text is not a finished file.
-    outputs = Outputs(flags, f"align text {hashlib.sha256(given.encode()).hexdigest()[:8]}")
+    outputs = Outputs(flags, model, f"align text {hashlib.sha256(given.encode()).hexdigest()[:8]}")
     with Inputs() as inputs:
         for target in outputs.plan(inputs.gather([audio], outputs.fail)):
             with outputs.attempt(target.source):
@@ -89,7 +87,7 @@ def _warnings(transcript: Transcript, text: Path) -> Iterator[str]:
 
 
 def _when(segment: Segment) -> str:
-    return f"from {clock(milliseconds(segment.start))} to {clock(milliseconds(segment.end))}"
+    return from_to(segment.start, segment.end)
 
 
 def _quoted(segment: Segment) -> str:

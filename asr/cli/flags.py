@@ -1,7 +1,12 @@
-"""Groups of flags that several commands share."""
+"""What it takes for several commands to share flags."""
 
 from collections.abc import Callable
 from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from asr.text.files import UTF8
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -15,3 +20,21 @@ def flag_group(*flags: Decorator) -> Decorator:
         return command
 
     return decorate
+
+
+def was_given(name: str) -> bool:
+    """Whether the user typed this flag of the running command, even if with its default value."""
+    return click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT
+
+
+def _known_encoding(_: click.Context, __: click.Parameter, name: str | None) -> str:
+    try:
+        "".encode(name or UTF8)
+    except LookupError as error:
+        raise click.BadParameter(f"{name} is not a text encoding") from error
+    return name or UTF8
+
+
+encoding_option = click.option(
+    "--encoding", callback=_known_encoding, help="That of the text files.  [default: UTF-8]"
+)

@@ -7,13 +7,13 @@ part of a damaged recording that could be read. So a folder keeps a hidden list,
 import hashlib
 import json
 import os
-import unicodedata
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from asr.errors import AsrError
+from asr.text.normalize import caseless
 
 NAME = ".asr-outputs"
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
@@ -29,9 +29,15 @@ class Origin:
 
 
 @dataclass(frozen=True)
+class Job:
+    purpose: str  # In a word or two. A file from another purpose is not taken for a finished one.
+    flags: str  # The model and how it searched. A file made otherwise is finished all the same.
+
+
+@dataclass(frozen=True)
 class Entry:
     origin: Origin
-    purpose: str
+    job: Job
     incomplete: str | None = None  # If it is, the file's digest, which shows later edits
 
 
@@ -46,11 +52,11 @@ class Ledger:
 
     def origins(self, stem: str) -> set[Origin]:
         """The inputs that the files with this stem were made from, where that is known."""
-        names = self.stems.get(folded(stem), [])
+        names = self.stems.get(caseless(stem), [])
         return {self.entries[name].origin for name in names if name in self.entries}
 
     def entry(self, name: str) -> Entry | None:
-        return self.entries.get(folded(name))
+        return self.entries.get(caseless(name))
 
     def discard_drafts(self, name: str) -> None:
         for draft in self.drafts.pop(name, []):
@@ -64,19 +70,14 @@ class Ledger:
 
     def _read(self) -> None:
         for path in self.folder.iterdir():
-            self.stems[folded(path.stem)].append(folded(path.name))
+            self.stems[caseless(path.stem)].append(caseless(path.name))
             if path.name.startswith(".") and path.suffix == ".partial":
                 self.drafts[path.stem[1:].rpartition(".")[0]].append(path)
         for line in (self.folder / NAME).read_bytes().splitlines():
             with suppress(ValueError, LookupError, TypeError):
                 row = json.loads(line)
-                entry = Entry(Origin(**row["origin"]), row["purpose"], row["incomplete"])
-                self.entries[folded(row["file"])] = entry
-
-
-def folded(name: str) -> str:
-    """Many file systems take names that differ only in case or in Unicode form for one."""
-    return unicodedata.normalize("NFC", name).casefold()
+                entry = Entry(Origin(**row["origin"]), Job(**row["job"]), row["incomplete"])
+                self.entries[caseless(row["file"])] = entry
 
 
 def fingerprint(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""The flags that `transcribe` and `evaluate` share: where a model runs and how it searches."""
+"""The flags of every command that decodes: which model, where it runs and how it searches."""
 
 import re
 from collections.abc import Callable
@@ -6,11 +6,17 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from asr.cli.flags import flag_group, was_given
+from asr.transcription.sources import DEFAULT_MODEL
+
 if TYPE_CHECKING:
     from asr.transcription.recognizer import Recognizer
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
+model_option = click.option(
+    "--model", default=DEFAULT_MODEL, help="A checkpoint, a Whisper size or a hub id."
+)
 device_option = click.option("--device", help="cpu, cuda or cuda:N.  [default: CUDA if present]")
 threads_option = click.option(
     "--threads", type=click.IntRange(min=1), help="CPU threads.  [default: one for each core]"
@@ -22,7 +28,7 @@ def _comma_separated(_: click.Context, __: click.Parameter, values: tuple[str, .
     return [item for item in items if item]
 
 
-_FLAGS = [
+model_options = flag_group(
     click.option(
         "--language", help="The spoken language, such as en or zh-TW.  [default: detected]"
     ),
@@ -61,13 +67,20 @@ _FLAGS = [
     click.option("--exact", is_flag=True, help="The reference path: float32 and full windows."),
     device_option,
     threads_option,
-]
+)
 
 
-def model_options(command: Command) -> Command:
-    for flag in reversed(_FLAGS):
-        command = flag(command)
-    return command
+def as_typed(model: str, flags: dict[str, Any]) -> str:
+    """The model and those of the flags given that can change its text, for a person to compare."""
+    words = [f"--model {model}"]
+    for key, value in sorted(flags.items()):
+        if was_given(key) and key not in ("device", "threads", "task"):
+            name = key.replace("_", "-")
+            if isinstance(value, bool):
+                words.append(f"--{name}" if value else f"--no-{name}")
+            else:
+                words.append(f"--{name} {','.join(value) if isinstance(value, list) else value}")
+    return " ".join(words)
 
 
 def load_model(name: str, flags: dict[str, Any]) -> tuple["Recognizer", dict[str, Any]]:

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from asr import atomic
 from asr.cli.inputs import Input
-from asr.cli.ledger import Entry, Ledger, Origin, digest, fingerprint, folded
+from asr.cli.ledger import Entry, Job, Ledger, Origin, digest, fingerprint
 from asr.errors import AsrError
+from asr.text.normalize import caseless
 
 
 @dataclass
@@ -26,8 +27,8 @@ class Place:
     def path(self, extension: str) -> Path:
         return self.ledger.folder / f"{self.stem}.{extension}"
 
-    def is_known(self, extension: str) -> bool:
-        return self.ledger.entry(self.path(extension).name) is not None
+    def entry(self, extension: str) -> Entry | None:
+        return self.ledger.entry(self.path(extension).name)
 
     def needs(self, extension: str, purpose: str, *, overwrite: bool) -> bool:
         """Whether this file is to be written. Raises if it should be, and may not."""
@@ -36,9 +37,9 @@ class Place:
             return True
         if path.exists() and path.samefile(self.source.path):
             raise AsrError(f"{path}: would be replaced by its own output; use another --output-dir")
-        entry = self.ledger.entry(path.name)
+        entry = self.entry(extension)
         if overwrite or (
-            entry and entry.purpose == purpose and self._is_ours_to_finish(path, entry)
+            entry and entry.job.purpose == purpose and self._is_ours_to_finish(path, entry)
         ):
             self.replaceable.add(path)
             return True
@@ -48,23 +49,21 @@ class Place:
             )
         return False
 
-    def write(self, extension: str, text: str, purpose: str, *, complete: bool) -> None:
+    def write(self, extension: str, text: str, job: Job, *, complete: bool) -> None:
         path = self.path(extension)
         if path not in self.replaceable and os.path.lexists(path):
             raise AsrError(f"{self.source}: {path} has appeared in the meantime, and is kept")
         self.ledger.discard_drafts(path.name)
         with atomic.replacing(path) as draft:
             draft.write_text(text, encoding="utf-8", errors="replace")
-            self.ledger.add(
-                path.name, Entry(self.origin, purpose, None if complete else digest(draft))
-            )
+            self.ledger.add(path.name, Entry(self.origin, job, None if complete else digest(draft)))
 
     def _is_ours_to_finish(self, path: Path, entry: Entry) -> bool:
         return entry.incomplete is not None and entry.incomplete == digest(path)
 
     def _fault(self, entry: Entry, purpose: str) -> str | None:
-        if entry.purpose != purpose:
-            return f"is from another job ({entry.purpose})"
+        if entry.job.purpose != purpose:
+            return f"is from another job ({entry.job.purpose})"
         if entry.incomplete:
             return "was made from a damaged input and has been edited since"
         if entry.origin.fingerprint != self.origin.fingerprint:
@@ -109,7 +108,7 @@ class Places:
         return any(owner.path == place.origin.path for owner in owners)
 
     def _take(self, place: Place, stem: str) -> None:
-        key = folded(str(place.ledger.folder / stem))
+        key = caseless(str(place.ledger.folder / stem))
         if key not in self._taken and all(map(place.origin.is_like, place.ledger.origins(stem))):
             self._taken.add(key)
             place.stem = stem

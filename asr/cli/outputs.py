@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,18 +12,19 @@ from typing import Any
 
 import click
 
-from asr.cli.flags import flag_group
+from asr.cli.flags import Decorator, flag_group
 from asr.cli.inputs import Input
+from asr.cli.ledger import Job
+from asr.cli.model_options import as_typed
 from asr.cli.output_plan import Place, Places
 from asr.errors import AsrError
 from asr.formats import FORMATS, Format, find_format, render
-from asr.formats.subtitles import clock
-from asr.formats.timeline import milliseconds
+from asr.formats.timeline import from_to
 from asr.transcription.transcript import Transcript
 
 
 def _formats(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[Format]:
-    names = [name for value in values for name in re.findall(r"[^,\s]+", value.lower())]
+    names = [name for value in values for name in re.findall(r"[^,\s]+", value.lower())] or [""]
     try:
         formats = [find_format(name) for name in names if name != "all"]
     except AsrError as error:
@@ -30,24 +32,27 @@ def _formats(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> 
     return list(FORMATS.values() if "all" in names else dict.fromkeys(formats))
 
 
-output_options = flag_group(
-    click.option(
-        "--output-format",
-        "-f",
-        "formats",
-        multiple=True,
-        callback=_formats,
-        metavar="FORMATS",
-        help=f"Any of {', '.join(FORMATS)}, with commas between them, or all.  [default: txt]",
-    ),
-    click.option(
-        "--output-dir",
-        "-o",
-        type=click.Path(file_okay=False, path_type=Path),
-        help="Write DIR/<stem>.<format> instead of printing. Finished files are skipped.",
-    ),
-    click.option("--overwrite", is_flag=True, help="Replace output files that are already there."),
-)
+def output_options(default: str) -> Decorator:
+    return flag_group(
+        click.option(
+            "--output-format",
+            "-f",
+            "formats",
+            multiple=True,
+            default=[default],
+            callback=_formats,
+            metavar="FORMATS",
+            help=f"Any of {', '.join(FORMATS)}, with commas between them, or all. One is printed; "
+            "several go to files in the current folder.",
+        ),
+        click.option(
+            "--output-dir",
+            "-o",
+            type=click.Path(file_okay=False, path_type=Path),
+            help="Write DIR/<stem>.<format> instead. Finished files are skipped.",
+        ),
+        click.option("--overwrite", is_flag=True, help="Replace output files that are there."),
+    )
 
 
 @dataclass(frozen=True)
@@ -68,21 +73,19 @@ class Target:
 
 
 class Outputs:
-    """One run's results and messages.
+    """One run's results and messages."""
 
-    `purpose` says in a word or two what is being made. A file from another purpose is not taken
-    for a finished one.
-    """
-
-    def __init__(self, flags: dict[str, Any], purpose: str) -> None:
+    def __init__(self, flags: dict[str, Any], model: str, purpose: str) -> None:
         """Removes its own flags from a command's keywords."""
-        self.formats: list[Format] = flags.pop("formats") or [FORMATS["txt"]]
+        self.formats: list[Format] = flags.pop("formats")
         self.folder: Path | None = flags.pop("output_dir")
         self.overwrite: bool = flags.pop("overwrite")
-        self.purpose = purpose
+        self.job = Job(purpose, as_typed(model, flags))
         self.failed = False
+        self._kept: Counter[str] = Counter()  # Finished files, by the flags that made them
         if self.folder is None and len(self.formats) > 1:
-            raise click.UsageError("several formats need an --output-dir")
+            self.folder = Path()
+            self.note("Several formats cannot be printed, so they go to the current folder")
 
     def plan(
         self, inputs: Iterable[Input], extension: Callable[[Input], str] | None = None
@@ -110,6 +113,12 @@ class Outputs:
                 f"Skipped {finished} of {len(places)}, already in {self.folder}; "
                 "--overwrite does them again"
             )
+        for flags, count in self._kept.items():
+            if flags != self.job.flags:
+                self.note(
+                    f"Warning: {count} of the files kept in {self.folder} came from `{flags}`, "
+                    f"not `{self.job.flags}`; use another --output-dir, or --overwrite"
+                )
         return targets
 
     def write(self, target: Target, transcript: Transcript, *, complete: bool = True) -> None:
@@ -122,7 +131,7 @@ class Outputs:
 
     def write_text(self, target: Target, extension: str, text: str, *, complete: bool) -> None:
         if target.place:
-            target.place.write(extension, text, self.purpose, complete=complete)
+            target.place.write(extension, text, self.job, complete=complete)
         else:
             self.print(text)
 
@@ -142,8 +151,8 @@ class Outputs:
 
     def note_missing(self, source: Input, transcript: Transcript, offset: float = 0) -> None:
         for span in transcript.missing:
-            start, end = (clock(milliseconds(offset + time)) for time in (span.start, span.end))
-            self.note(f"Warning: {source}: no text for the speech from {start} to {end}")
+            when = from_to(offset + span.start, offset + span.end)
+            self.note(f"Warning: {source}: no text for the speech {when}")
 
     def fail(self, message: str) -> None:
         self.failed = True
@@ -160,10 +169,13 @@ class Outputs:
         return list(places.values())
 
     def _needs(self, place: Place, extension: str) -> bool:
-        needed = place.needs(extension, self.purpose, overwrite=self.overwrite)
-        if not needed and not place.is_known(extension):
+        if place.needs(extension, self.job.purpose, overwrite=self.overwrite):
+            return True
+        if entry := place.entry(extension):
+            self._kept[entry.job.flags] += 1
+        else:
             self.note(f"{place.source}: {place.path(extension)} is already there, and is kept")
-        return needed
+        return False
 
     def _prepare(self, place: Place, extension: str) -> None:
         """A folder that cannot be written should not come to light after hours of decoding."""

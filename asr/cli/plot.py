@@ -8,8 +8,7 @@ import click
 
 from asr.cli.extras import require_extra
 from asr.cli.flags import flag_group
-from asr.cli.model_options import load_model, model_options
-from asr.transcription.sources import DEFAULT_MODEL
+from asr.cli.model_options import load_model, model_option, model_options
 
 if TYPE_CHECKING:
     from asr.plotting.watching import Kind
@@ -32,9 +31,6 @@ def _seconds(_: click.Context, __: click.Parameter, value: float | None) -> floa
 
 output_option = click.option(
     "--output", "-o", required=True, type=Path, callback=_picture, help="A PNG, SVG or PDF file."
-)
-model_option = click.option(
-    "--model", default=DEFAULT_MODEL, help="A checkpoint, a Whisper size or a hub id."
 )
 recording_options = flag_group(
     click.argument("audio", type=Path),

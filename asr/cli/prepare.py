@@ -5,17 +5,9 @@ from typing import Any
 
 import click
 
+from asr.cli.flags import encoding_option
 from asr.cli.model_options import device_option
-from asr.corpus.lines import UTF8
 from asr.errors import AsrError
-
-
-def _known_encoding(context: click.Context, option: click.Parameter, name: str | None) -> str:
-    try:
-        "".encode(name or UTF8)
-    except LookupError as error:
-        raise click.BadParameter(f"{name} is not a text encoding") from error
-    return name or UTF8
 
 
 def _chosen_columns(
@@ -87,9 +79,7 @@ def _chosen_columns(
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Where the recordings are.  [default: in or below the transcripts' folder]",
 )
-@click.option(
-    "--encoding", callback=_known_encoding, help="The text files' encoding.  [default: UTF-8]"
-)
+@encoding_option
 @click.option(
     "--split-by",
     type=click.Choice(["speaker", "recording", "episode"]),

@@ -8,9 +8,8 @@ from typing import Any
 import click
 
 from asr.cli.extras import require_extra
-from asr.cli.model_options import load_model, model_options
+from asr.cli.model_options import load_model, model_option, model_options
 from asr.server.settings import Limits, Settings
-from asr.transcription.sources import DEFAULT_MODEL
 
 logger = logging.getLogger(__name__)
 
@@ -18,7 +17,7 @@ POSITIVE = click.FloatRange(0, min_open=True)
 
 
 @click.command()
-@click.option("--model", default=DEFAULT_MODEL, help="A checkpoint, a Whisper size or a hub id.")
+@model_option
 @click.option("--host", default="127.0.0.1", help="Any but a loopback address needs an API key.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, help="0 takes a free one.")
 @click.option("--api-key", envvar="ASR_API_KEY", show_envvar=True, help="What clients must send.")

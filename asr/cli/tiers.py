@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from asr.cli.flags import flag_group
+from asr.cli.flags import flag_group, was_given
 from asr.cli.inputs import Inputs
 from asr.cli.model_options import load_model
 from asr.cli.outputs import Outputs, Target
@@ -52,7 +52,7 @@ class TierOptions:
         patterns, name, audio_dir = (flags.pop(key) for key in ("tiers", "new_tier", "audio_dir"))
         if not (patterns or name or audio_dir or all(map(is_annotated, arguments))):
             return None
-        if flags["formats"]:
+        if was_given("formats"):
             raise click.UsageError("a copy with a new tier keeps its format; omit --output-format")
         default = "asr-translation" if flags["task"] == "translate" else "asr"
         return cls(patterns, name or default, audio_dir)

@@ -8,12 +8,11 @@ from typing import Any
 import click
 
 from asr.cli.inputs import Inputs
-from asr.cli.model_options import load_model, model_options
+from asr.cli.model_options import load_model, model_option, model_options
 from asr.cli.outputs import Outputs, Target, output_options
 from asr.cli.progress import progress_bar
 from asr.cli.tiers import TierOptions, fill_tiers, tier_options
 from asr.formats.plain import paragraphs
-from asr.transcription.sources import DEFAULT_MODEL
 from asr.transcription.transcript import Segment, Update
 
 _WORD_TIMESTAMPS = re.compile(r"--word[-_]timestamps(?:=(?i:(true)|(false)))?")
@@ -40,8 +39,8 @@ class WhisperSpellings(click.Command):
 
 @click.command(cls=WhisperSpellings)
 @click.argument("audio", nargs=-1, required=True)
-@click.option("--model", default=DEFAULT_MODEL, help="A checkpoint, a Whisper size or a hub id.")
-@output_options
+@model_option
+@output_options(default="txt")
 @click.option("--word-timestamps", is_flag=True, help="Put each word and its times in the JSON.")
 @model_options
 @tier_options
@@ -52,7 +51,7 @@ def transcribe(audio: tuple[str, ...], model: str, **flags: Any) -> None:
     new tier over its segments.
     """
     tiers = TierOptions.take(flags, audio)
-    outputs = Outputs(flags, tiers.purpose if tiers else flags["task"] or "transcribe")
+    outputs = Outputs(flags, model, tiers.purpose if tiers else flags["task"] or "transcribe")
     if tiers:
         fill_tiers(audio, tiers, outputs, model, flags)
     else:

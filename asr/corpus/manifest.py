@@ -11,7 +11,7 @@ from typing import Any
 
 from asr import atomic
 from asr.audio import Clip
-from asr.corpus.lines import UTF8, read_lines
+from asr.text.files import UTF8, read_lines
 
 
 @dataclass(frozen=True, slots=True)

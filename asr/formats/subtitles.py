@@ -5,7 +5,7 @@ import re
 
 from asr.formats.layout import cues_of
 from asr.formats.link import Link
-from asr.formats.timeline import Interval
+from asr.formats.timeline import Interval, clock
 from asr.transcription.transcript import Transcript
 
 # SubRip has no escapes. An invisible word joiner, put after these, stops them from being markup.
@@ -32,11 +32,6 @@ def as_vtt(transcript: Transcript, _: Link) -> str:
         f"{_times(cue, '.')}\n{html.escape(cue.text, quote=False)}\n\n"
         for cue in cues_of(transcript)
     )
-
-
-def clock(milliseconds: int, point: str = ".") -> str:
-    seconds, thousandths = divmod(milliseconds, 1000)
-    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{point}{thousandths:03}"
 
 
 def _times(cue: Interval, point: str) -> str:

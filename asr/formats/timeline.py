@@ -31,6 +31,16 @@ def milliseconds(seconds: float) -> int:
     return round(seconds * 1000)
 
 
+def clock(milliseconds: int, point: str = ".") -> str:
+    seconds, thousandths = divmod(milliseconds, 1000)
+    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{point}{thousandths:03}"
+
+
+def from_to(start_seconds: float, end_seconds: float) -> str:
+    """For a message about a part of a recording."""
+    return f"from {clock(milliseconds(start_seconds))} to {clock(milliseconds(end_seconds))}"
+
+
 def one_line(text: str) -> str:
     return _BLANKS.sub(" ", text).strip()
 

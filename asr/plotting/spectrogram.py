@@ -1,7 +1,6 @@
 """The log-mel frames that a model reads, under the words that it heard."""
 
 import math
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from matplotlib.axes import Axes
 
 from asr.audio import Clip
 from asr.features import DYNAMIC_RANGE, mel_corners_hz
+from asr.formats.breaks import columns
 from asr.plotting.canvas import canvas
 from asr.plotting.excerpt import Excerpt
 from asr.transcription.recognizer import Recognizer
@@ -72,8 +72,7 @@ def _write_words(axes: Axes, words: Sequence[Word]) -> None:
         text, middle = word.word.strip(), (word.start + word.end) / 2
         if not start <= middle < end:
             continue
-        columns = sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in text)
-        reach = (columns + 0.3) / 2 / ROW_COLUMNS * (end - start)
+        reach = (columns(text) + 0.3) / 2 / ROW_COLUMNS * (end - start)
         free = taken <= middle - reach
         line = int(free.argmax() if free.any() else taken.argmin())
         taken[line] = middle + reach

@@ -1,20 +1,41 @@
-"""Opening a file that can only be UTF-8."""
+"""Reading a text file, with an error that says what to do if it cannot be read."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TextIO
 
 from asr.errors import AsrError
 
+UTF8 = "utf-8-sig"  # With or without a byte order mark.
+_OR_NAME_IT = ", or name its encoding with --encoding (cp1252, big5, gb18030, utf-16, ...)"
+
+
+def read_lines(path: Path, encoding: str = UTF8) -> Iterator[tuple[int, str]]:
+    """The number and the text of each line that is not blank."""
+    with _opened(path, encoding, _OR_NAME_IT) as lines:
+        for number, line in enumerate(lines, start=1):
+            if not line.isspace():
+                yield number, line.rstrip("\n")
+
+
+def read_text(path: Path, encoding: str = UTF8) -> str:
+    with _opened(path, encoding, _OR_NAME_IT) as file:
+        return file.read()
+
+
+def open_utf8(path: Path) -> AbstractContextManager[TextIO]:
+    """For a file whose encoding the user has no way to choose."""
+    return _opened(path, UTF8)
+
 
 @contextmanager
-def open_utf8(path: Path) -> Iterator[TextIO]:
-    """With or without a byte order mark."""
+def _opened(path: Path, encoding: str, other_remedy: str = "") -> Iterator[TextIO]:
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open(encoding=encoding) as file:
             yield file
     except OSError as error:
         raise AsrError(f"{path}: {error.strerror}") from error
     except UnicodeError as error:
-        raise AsrError(f"{path}: not UTF-8 text; save it as UTF-8") from error
+        name = "UTF-8" if encoding == UTF8 else encoding
+        raise AsrError(f"{path}: not {name} text; save it as UTF-8{other_remedy}") from error

@@ -106,3 +106,8 @@ class Normalizer:
     def apply(self, texts: list[str]) -> list[str]:
         normalized = map(NORMALIZERS[self.name], texts)
         return list(map(simplified, normalized) if self.fold_chinese else normalized)
+
+
+def caseless(name: str) -> str:
+    """Many file systems, and most people, take names that differ only in case or form for one."""
+    return unicodedata.normalize("NFC", name).casefold()

@@ -178,6 +178,25 @@ def test_a_file_for_other_audio_or_another_task_is_not_taken_for_finished(run, r
         assert cause in result.stderr
 
 
+def test_a_rerun_says_which_files_came_from_another_model_or_language(run, record, tiny_model):
+    arguments = [record("one.wav"), "--output-dir", "out", "--language", "en"]
+    assert run(*arguments).exit_code == 0
+    assert "Warning" not in run(*arguments, "--threads", "1").stderr
+    result = run(*arguments, *NO_MODEL, "--no-vad")
+    assert result.exit_code == 0
+    assert (
+        f"1 of the files kept in out came from `--model {tiny_model} --language en`, "
+        "not `--model nowhere --language en --no-vad`"
+    ) in result.stderr
+
+
+def test_several_formats_go_to_the_current_folder_as_in_whisper(run, record, texts, tmp_path):
+    result = run(record("one.wav"), "--output_format", "all")
+    assert (result.exit_code, result.stdout) == (0, "")
+    assert (tmp_path / "one.txt").read_text() == texts[0]
+    assert "-->" in (tmp_path / "one.srt").read_text()
+
+
 def test_all_formats_are_written_at_once(run, record, tmp_path):
     assert run(record("one.wav"), "--output_format", "all", "--output_dir", "out").exit_code == 0
     written = contents(tmp_path / "out")
@@ -206,7 +225,7 @@ def test_whispers_spellings_work(run, record, texts, flags, has_words):
     ("flags", "cause"),
     [
         (["-f", "docx"], "no format is called 'docx'"),
-        (["-f", "srt,vtt"], "need an --output-dir"),
+        (["-f", ","], "no format is called ''"),
         (["-o", "one.wav/out"], "cannot be made"),
         ([], "nowhere: no such model"),
     ],

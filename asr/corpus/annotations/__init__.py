@@ -6,7 +6,7 @@ from asr.corpus.annotations.document import Annotation, Document, Media, Tier
 from asr.corpus.annotations.elan import read_elan
 from asr.corpus.annotations.media import find_media
 from asr.corpus.annotations.textgrid import read_textgrid
-from asr.corpus.lines import UTF8
+from asr.text.files import UTF8
 
 SUFFIXES = (".eaf", ".textgrid")
 

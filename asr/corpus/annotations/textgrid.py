@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from asr.corpus.annotations.document import Annotation, Document, Tier
-from asr.corpus.lines import UTF8, read_text
 from asr.errors import AsrError
 from asr.text.characters import canonical
+from asr.text.files import UTF8, read_text
 
 COMMENT_OR_VALUE = re.compile(r'!.*|\[.*?\]|("[^"]*(?:""[^"]*)*"|(?<![^\s=])[-+.]?\d\S*)')
 

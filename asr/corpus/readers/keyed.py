@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from asr.corpus.lines import read_lines
+from asr.text.files import read_lines
 
 
 class Entry(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from asr.corpus.lines import UTF8
+from asr.text.files import UTF8
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """Finding the recording that a row names, in a corpus that may have been moved or re-encoded."""
 
 import os
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+
+from asr.text.normalize import caseless
 
 # Of two copies of one recording, the earlier format is used.
 AUDIO_EXTENSIONS = (
@@ -47,8 +48,7 @@ def without_extension(name: str) -> str:
 
 def comparable(name: str) -> str:
     """A recording's name, less what differs between systems and between copies."""
-    name = without_extension(name).replace("\\", "/").removeprefix("./")
-    return unicodedata.normalize("NFC", name).casefold()
+    return caseless(without_extension(name).replace("\\", "/").removeprefix("./"))
 
 
 class Recordings:

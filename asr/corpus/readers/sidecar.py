@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from asr.corpus.lines import read_lines
 from asr.corpus.manifest import Problem, Row, Utterance
 from asr.corpus.readers.options import ReadOptions
 from asr.corpus.readers.recordings import Recordings, comparable, without_extension
 from asr.errors import AsrError
+from asr.text.files import read_lines
 
 TEXT_SUFFIXES = (".txt", ".lab")
 NOT_TRANSCRIPTS = ("readme", "license", "licence", "notes")

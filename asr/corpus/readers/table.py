@@ -5,13 +5,13 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from asr.corpus.lines import read_lines
 from asr.corpus.manifest import Problem, Row
 from asr.corpus.readers.columns import Columns
 from asr.corpus.readers.delimited import Line, split_common_voice, split_line, split_rows
 from asr.corpus.readers.options import ReadOptions
 from asr.corpus.readers.recordings import Recordings, is_audio
 from asr.errors import AsrError
+from asr.text.files import read_lines
 
 DELIMITERS = "\t|;,"  # The least likely to be part of a sentence comes first.
 MAX_LINES_ABOVE_HEADER = 30

@@ -9,9 +9,9 @@ import pysubs2
 from pysubs2.formats.subrip import SubripFormat
 from pysubs2.formats.webvtt import WebVTTFormat
 
-from asr.corpus.lines import read_text
 from asr.corpus.manifest import Problem
 from asr.errors import AsrError
+from asr.text.files import read_text
 
 # Of two files with the same subtitles, the earlier format is used.
 SUFFIXES = (".srt", ".vtt", ".ass", ".ssa")
