@@ -11,6 +11,7 @@ import numpy as np
 import safetensors.torch
 import torch
 import torch.nn.functional as F
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
@@ -22,7 +23,13 @@ FRAME_SECONDS = FRAME_LENGTH / 16_000
 MARGIN = 64
 # A recording is read in stretches of this many frames, whatever the size of its blocks.
 STRETCH_FRAMES = 1024
-FAINT_PEAK = 0.1
+# A long memory comes to take a steady run of like words for background, and a short one does not.
+FRESH_FRAMES, WARM_UP_FRAMES = 32, 4
+UNSURE_PROBABILITY, SURE_PROBABILITY, SURE_FRAMES = 0.3, 0.8, 3
+CERTAIN_PROBABILITY, CERTAIN_FRAMES = 0.9, 4
+GOING_ON_FRAMES = 94
+# Sound with no louder peak within these frames is turned up, to a level that the models know.
+FAINT_PEAK, LEVEL_FRAMES, MOST_GAIN = 0.1, 31, 40
 
 
 class VoiceDetector(nn.Module):
@@ -46,7 +53,10 @@ class VoiceDetector(nn.Module):
     def forward(
         self, samples: Tensor, state: tuple[Tensor, Tensor] | None
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        """The probability of speech in each frame of `samples`, which start with a margin."""
+        """The probability of speech in each frame of `samples`, which start with a margin.
+
+        There are two opinions, (2, frames): with the memory in `state`, and with a short one.
+        """
         frames = samples.unfold(0, MARGIN + FRAME_LENGTH, FRAME_LENGTH)
         frames = F.pad(frames, (0, MARGIN), mode="reflect")
         spectra = torch.fft.rfft(frames.unfold(1, 256, 128) * self.window)
@@ -57,29 +67,62 @@ class VoiceDetector(nn.Module):
             triples = padded.unfold(1, 3 * channels, stride * channels).contiguous()
             steps = F.linear(triples, weight, bias).relu_()
         remembered, state = self.memory(steps, state)
-        return F.linear(remembered.relu(), *self.output).sigmoid().flatten(), state
+        count, length = len(steps), WARM_UP_FRAMES + FRESH_FRAMES
+        padded = F.pad(steps[:, 0], (0, 0, WARM_UP_FRAMES, -count % FRESH_FRAMES))
+        fresh, _ = self.memory(padded.unfold(0, length, FRESH_FRAMES).permute(2, 0, 1))
+        both = remembered[:, 0], fresh[WARM_UP_FRAMES:].transpose(0, 1).flatten(0, 1)[:count]
+        return F.linear(torch.stack(both).relu(), *self.output).sigmoid()[:, :, 0], state
 
 
 def listen(blocks: Iterable[Floats]) -> Iterator[tuple[Floats, Floats]]:
     """Each stretch of 16 kHz samples, with the probability of speech in each of its frames."""
-    margin, state = np.zeros(MARGIN, np.float32), None
+    margin, state, last_speech = np.zeros(MARGIN, np.float32), None, -np.inf
     for samples in _stretches(blocks, STRETCH_FRAMES * FRAME_LENGTH):
         filling = np.zeros(-len(samples) % FRAME_LENGTH, np.float32)
-        heard = np.concatenate([margin, samples, filling])
+        heard = np.concatenate([margin, samples - samples.mean(), filling])
         margin = heard[-MARGIN:]
         with torch.inference_mode():
-            probabilities, state = _detector()(torch.from_numpy(audible(heard)), state)
-        yield samples, probabilities.numpy()
+            opinions, state = _detector()(torch.from_numpy(_levelled(heard)), state)
+        remembering, fresh = opinions.numpy()
+        probabilities, last_speech = _combined(remembering, fresh, last_speech)
+        yield samples, probabilities
 
 
 def speech_probabilities(blocks: Iterable[Floats]) -> Floats:
     return np.concatenate([np.zeros(0, np.float32), *(part for _, part in listen(blocks))])
 
 
-def audible(samples: Floats) -> Floats:
-    """Faint sound, turned up to a level that pretrained models know."""
-    peak = float(max(samples.max(), -samples.min()))
-    return samples if peak >= FAINT_PEAK else samples * (FAINT_PEAK / max(peak, FAINT_PEAK / 100))
+def runs(mask: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """The start and the end of each run of true values: (runs, 2)."""
+    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+
+
+def gain_for(peaks: Floats) -> Floats:
+    return FAINT_PEAK / peaks.clip(FAINT_PEAK / MOST_GAIN, FAINT_PEAK)
+
+
+def _combined(remembering: Floats, fresh: Floats, last_speech: float) -> tuple[Floats, float]:
+    """A short memory takes notes of music for speech, so it counts only where speech goes on.
+
+    `last_speech` is the frame of the latest speech, counted from the start of these.
+    """
+    combined = remembering.copy()
+    for start, end in runs(np.maximum(remembering, fresh) > UNSURE_PROBABILITY):
+        goes_on = start - last_speech <= GOING_ON_FRAMES
+        if goes_on and np.count_nonzero(fresh[start:end] > SURE_PROBABILITY) >= SURE_FRAMES:
+            combined[start:end] = np.maximum(remembering[start:end], fresh[start:end])
+            last_speech = end
+        elif np.count_nonzero(remembering[start:end] > CERTAIN_PROBABILITY) >= CERTAIN_FRAMES:
+            last_speech = end
+    return combined, last_speech - len(combined)
+
+
+def _levelled(samples: Floats) -> Floats:
+    """A margin and whole frames, with faint speakers turned up beside loud ones."""
+    peaks = np.abs(samples[MARGIN:]).reshape(-1, FRAME_LENGTH).max(1)
+    nearby = sliding_window_view(np.pad(peaks, LEVEL_FRAMES), 2 * LEVEL_FRAMES + 1).max(1)
+    gains = np.repeat(gain_for(nearby), FRAME_LENGTH)
+    return samples * np.pad(gains, (MARGIN, 0), mode="edge")
 
 
 def _stretches(blocks: Iterable[Floats], length: int) -> Iterator[Floats]:

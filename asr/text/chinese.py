@@ -37,7 +37,7 @@ def script_of_text(text: str) -> Script | None:
 def in_script(text: str, script: Script) -> str:
     """Converting text that needs none damages it: 里長 would become 裡長, and 干擾 幹擾."""
     if script == "simplified":
-        is_right = converter("t2s")(text) == text
+        is_right = converter("t2s")(text) == text and "著" not in text  # Taiwan's 着, too
         return text if is_right else converter("tw2s")(converter("s2tw")(text))
     if any(map(_only_traditional, text)) and not any(map(_only_simplified, text)):
         return text

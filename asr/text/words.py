@@ -6,7 +6,7 @@ from asr.text.normalize import HAN, KANA, UNSPACED
 
 _OPENING = "「『（《〈【〔“‘("
 _LETTER = rf"(?=\w)[{UNSPACED}]"
-_WIDE_PUNCTUATION = re.compile("[\u3000-\u303f\uff01-\uff20]")
+_WIDE_ENDING = re.compile(f"([\u3000-\u303f\uff01-\uff20]|[{HAN}{KANA}][.?!,])$")
 _WIDE_PAIR = re.compile(f"[{HAN}{KANA}]{{2}}")
 _WORD = re.compile(
     rf"""\s* (?: [«‹] \s+ (?=\S) )?
@@ -26,7 +26,7 @@ def split_words(text: str) -> list[str]:
 
 def separator(before: str, after: str) -> str:
     """What stands between two sentences: a space, unless Chinese or Japanese leaves it out."""
-    closed = _WIDE_PUNCTUATION.fullmatch(before[-1:]) and not after[:1].isascii()
+    closed = _WIDE_ENDING.search(before[-2:]) and not after[:1].isascii()
     return "" if not before or closed or _WIDE_PAIR.fullmatch(before[-1:] + after[:1]) else " "
 
 

@@ -19,6 +19,8 @@ PHRASE_SECONDS, PHRASE_PAUSE_SECONDS, NEAR_FRAMES = 0.6, 0.5, frames_in(0.2)
 def find_gaps(reading: Reading) -> list[tuple[int, int]]:
     """The start and end frames of each, in the reading's window."""
     window, task = reading.attempt.window, reading.attempt.options.task
+    if reading.attempt.final:  # No detector has told its speech from its silence.
+        return []
     if not has_letters(reading.text):
         return [(start, end) for start, end in window.passages.tolist() if window.speech_seconds]
     is_speech = window.speech >= SPEECH_PROBABILITY

@@ -14,7 +14,7 @@ from asr.text import chinese
 from asr.transcription.attempts import Attempt, Reading
 from asr.transcription.gaps import find_gaps
 from asr.transcription.languages import LanguageTally
-from asr.transcription.options import Options, writes_characters
+from asr.transcription.options import Options, translates_utterances, writes_characters
 from asr.transcription.planning import plan_attempts
 from asr.transcription.transcript import Segment, Span, Transcript, Update, Word
 from asr.transcription.windows import Window
@@ -25,6 +25,7 @@ from asr.voice import FRAME_SECONDS
 TURN_SECONDS = 300
 # Where there is little speech, a turn ends all the same, as if this share had been speech.
 SPARSE_SHARE = 0.25
+BLOCK_SAMPLES = 10 * SAMPLE_RATE
 
 
 class Job:
@@ -63,7 +64,7 @@ class Job:
     def accept(self, readings: Sequence[Reading], reached: float | None) -> Update:
         """Take in what came of a turn that reached this far, or was the last."""
         known = len(self.segments)
-        readings = sorted(readings, key=lambda reading: reading.attempt.window.start)
+        readings = sorted(readings, key=lambda reading: reading.attempt.window.own_part().start)
         spoken = (reading.text for reading in readings if self._writes_chinese(reading))
         self.script = self.script or chinese.script_of_text("".join(spoken))
         for reading in readings:
@@ -80,8 +81,10 @@ class Job:
     def _read(self, source: AudioSource) -> Iterator[Samples]:
         try:
             for block in stream_audio(source):
-                self.sample_count += len(block)
-                yield block
+                for start in range(0, len(block), BLOCK_SAMPLES):  # An array comes all at once.
+                    part = block[start : start + BLOCK_SAMPLES]
+                    self.sample_count += len(part)
+                    yield part
         except AudioError as error:
             self.error = error
 
@@ -94,7 +97,7 @@ class Job:
         words = self._own_words(timed_words(reading.pieces, reading.timing, window), window)
         if self.script and self._writes_chinese(reading):
             words = _respelled(words, self.script)
-        if writes_characters(self.model) and self.options.task == "translate":
+        if translates_utterances(self.model, self.options):
             segments = _whole_utterance(words, reading)
         else:
             segments = [segment_of(part, reading.language) for part in sentences(words)]
@@ -132,7 +135,6 @@ class Job:
 
 
 def _whole_utterance(words: list[Word], reading: Reading) -> list[Segment]:
-    """A translation has a word order of its own, so it is not cut where the speech pauses."""
     if not words:
         return []
     window, segment = reading.attempt.window, segment_of(words, reading.language)
@@ -145,4 +147,4 @@ def _respelled(words: list[Word], script: chinese.Script) -> list[Word]:
     text = chinese.in_script("".join(word.word for word in words), script)
     ends = [0, *accumulate(len(word.word) for word in words[:-1]), len(text)]
     spans = zip(words, pairwise(ends), strict=False)
-    return [replace(word, word=text[start:end]) for word, (start, end) in spans]
+    return [replace(word, word=new) for word, (start, end) in spans if (new := text[start:end])]

@@ -5,6 +5,7 @@ one computes while the other runs Python.
 """
 
 import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -12,7 +13,7 @@ from typing import TypeVar
 
 import torch
 
-Share = TypeVar("Share")
+Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 LANES = 2
@@ -22,23 +23,32 @@ def lane_count(device: torch.device) -> int:
     return LANES if device.type == "cpu" and torch.get_num_threads() % LANES == 0 else 1
 
 
-def in_lanes(work: Callable[[Share], Result], shares: Sequence[Share]) -> list[Result]:
-    if len(shares) < 2:
-        return [work(share) for share in shares]
-    threads = torch.get_num_threads()
+def in_lanes(work: Callable[[Task], Result], lanes: Sequence[Sequence[Task]]) -> list[Result]:
+    """The results of the first lane's tasks, and then those of the next lane's."""
+    if len(lanes) == 1:
+        return [work(task) for task in lanes[0]]
+    abandoned = threading.Event()
 
-    def with_own_threads(share: Share) -> Result:
-        torch.get_num_threads()  # A thread's first call would otherwise undo the next line.
-        torch.set_num_threads(threads // LANES)
-        return work(share)
+    def run(tasks: Sequence[Task]) -> list[Result]:
+        return [work(task) for task in tasks if not abandoned.is_set()]
 
     try:
-        return list(_pool(os.getpid()).map(with_own_threads, shares))
+        shares = _pool(os.getpid(), torch.get_num_threads()).map(run, lanes)
+        return [result for share in shares for result in share]
     finally:
-        torch.set_num_threads(threads)  # New threads start with the last number that any has set.
+        abandoned.set()  # After an error or Ctrl-C, only the tasks under way are finished.
 
 
 @cache
-def _pool(process: int) -> ThreadPoolExecutor:
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     """Threads that last keep their compiled kernels. They do not survive a fork."""
-    return ThreadPoolExecutor(LANES, thread_name_prefix="asr-lane")
+    pool, all_started = ThreadPoolExecutor(LANES, "asr-lane"), threading.Barrier(LANES)
+
+    def set_up(_: int) -> None:
+        torch.get_num_threads()  # A thread's first call would otherwise undo the next line.
+        torch.set_num_threads(threads // LANES)
+        all_started.wait()
+
+    list(pool.map(set_up, range(LANES)))
+    torch.set_num_threads(threads)  # New threads start with the last number that any has set.
+    return pool

@@ -58,6 +58,11 @@ def writes_characters(model: SpeechModel) -> bool:
     return isinstance(model.tokenizer, CharacterTokenizer)
 
 
+def translates_utterances(model: SpeechModel, options: Options) -> bool:
+    """Such text has a word order of its own, so it cannot be cut or joined by its times."""
+    return writes_characters(model) and options.task == "translate"
+
+
 def ctc_writes(model: SpeechModel, task: str) -> bool:
     return model.network.ctc_head is not None and model.ctc_transcribes and task == "transcribe"
 

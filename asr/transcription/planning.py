@@ -9,7 +9,7 @@ from asr.audio import SAMPLE_RATE, Samples
 from asr.checkpoint import SpeechModel
 from asr.transcription import speech
 from asr.transcription.attempts import Attempt
-from asr.transcription.options import Options, writes_characters
+from asr.transcription.options import Options, translates_utterances, writes_characters
 from asr.transcription.windows import PAUSE_PROBABILITY, Window
 
 # No word is shorter, or this close to digital silence.
@@ -49,6 +49,8 @@ def _windows(
     windows = speech.pack(pieces, QUICK_WINDOW_SECONDS if is_shortened else model.window_seconds)
     if is_long and writes_characters(model):
         windows = (part for own in windows for part in speech.utterances(own, model.window_seconds))
+    if translates_utterances(model, options):
+        windows = (own.own_part() for own in windows)
     if screens:
         return (own for own in windows if not speech.is_false_alarm(own))
     return (own for own in windows if not options.vad or own.speech.max() >= PAUSE_PROBABILITY)

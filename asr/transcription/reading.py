@@ -46,7 +46,7 @@ def _read_batch(model: SpeechModel, attempts: list[Attempt], options: Options) -
         no_speech = batch.no_speech_probabilities()
     seconds = [attempt.window.seconds for attempt in attempts]
     most_tokens = None
-    if not all(attempt.final for attempt in attempts):
+    if not attempts[0].final:
         most_tokens = ((torch.tensor(seconds) + 1) * TOKENS_PER_SECOND).long()
     hypotheses = batch.write(languages, most_tokens)
     if most_tokens is not None:

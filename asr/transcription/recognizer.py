@@ -121,7 +121,7 @@ class Recognizer:
             job = Job(self.model, source, options, exact=self.exact, place=place)
             while not job.is_read:
                 pool.append(Turn.of(job))
-                seconds += pool[-1].seconds
+                seconds += pool[-1].seconds if job.is_read else job.turn_seconds
                 if seconds >= POOL_SECONDS[self.model.front_end.mean.device.type]:
                     yield from self.take_turns(pool)
                     pool, seconds = [], 0.0

@@ -9,7 +9,7 @@ from asr.transcription.attempts import Attempt, Reading
 from asr.transcription.gaps import find_gaps
 from asr.transcription.hints import is_respelling, uses_hints
 from asr.transcription.languages import LanguageTally
-from asr.transcription.options import writes_characters
+from asr.transcription.options import translates_utterances, writes_characters
 from asr.transcription.silence import padded_length
 from asr.transcription.speech import SURE_CONTRAST
 from asr.transcription.windows import frames_in
@@ -82,16 +82,20 @@ def _another_way(
 ) -> list[Attempt]:
     """Two parts give the decoder less to get lost in. Then a beam, which is slow, has a try."""
     window, options = attempt.window, attempt.options
-    if attempt.splits < MOST_SPLITS and window.seconds >= SHORTEST_SPLIT_SECONDS:
-        earliest, latest = len(window) // 4, 3 * len(window) // 4
-        # Whisper seldom skips what a window starts with.
+    own = window.own_part()
+    can_split = own.seconds >= SHORTEST_SPLIT_SECONDS and not translates_utterances(model, options)
+    if can_split and attempt.splits < MOST_SPLITS:
+        first, last = window.shared[0], window.shared[0] + len(own)
         edges = [
-            edge for gap in gaps for edge in gap if 2 * REACH <= edge <= len(window) - 2 * REACH
+            edge for gap in gaps for edge in gap if first + 2 * REACH <= edge <= last - 2 * REACH
         ]
-        if edges:
-            earliest, latest = edges[0] - REACH, edges[0] + REACH
-        splits, parts = attempt.splits + 1, window.split_between(earliest, latest)
-        return [replace(attempt, window=part, splits=splits) for part in parts]
+        if edges:  # Whisper seldom skips what a window starts with. Each such cut gains ground.
+            parts = window.split_between(edges[0] - REACH, edges[0] + REACH)
+        else:
+            parts = window.split_between(first + len(own) // 4, last - len(own) // 4)
+            attempt = replace(attempt, splits=attempt.splits + 1)
+        heard = [part for part in parts if part.own_part().speech_seconds or not options.vad]
+        return [replace(attempt, window=part) for part in heard or parts]
     if options.beam_size < RETRY_BEAM_SIZE and not writes_characters(model):
         options = replace(options.without_hints(), beam_size=RETRY_BEAM_SIZE, temperature=0.0)
         return [replace(attempt, options=options)]

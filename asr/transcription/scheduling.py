@@ -1,7 +1,7 @@
 """Many attempts at once: which are decoded together."""
 
 import math
-from collections import ChainMap, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -51,25 +51,31 @@ def batches(model: SpeechModel, lengths: dict[int, int], options: Options) -> It
 
 def in_batches(work: Work[Result], model: SpeechModel, attempts: Sequence[Attempt]) -> list[Result]:
     """What comes of each attempt. The lanes are dealt like shares."""
+    lengths = [padded_length(model, attempt) for attempt in attempts]
 
-    def run(places: list[int]) -> dict[int, Result]:
-        # Attempts in different languages can share a batch.
-        groups: defaultdict[tuple[Options, int], dict[int, int]] = defaultdict(dict)
+    def plan(places: list[int]) -> list[tuple[list[int], Options]]:
+        groups: defaultdict[tuple[Options, int, bool], dict[int, int]] = defaultdict(dict)
         for place in places:
             own = attempts[place]
-            kind = replace(own.options, language=None), silence_stride(model, own)
+            # Attempts in different languages can share a batch.
+            kind = replace(own.options, language=None), silence_stride(model, own), own.final
             groups[kind][place] = lengths[place]
-        results: dict[int, Result] = {}
-        for (options, _), group in groups.items():
-            for batch in batches(model, group, options):
-                found = _within_memory(work, model, [attempts[place] for place in batch], options)
-                results.update(zip(batch, found, strict=True))
-        return results
+        return [
+            (batch, options)
+            for (options, _, _), group in groups.items()
+            for batch in batches(model, group, options)
+        ]
 
-    lengths = [padded_length(model, attempt) for attempt in attempts]
+    def run(task: tuple[list[int], Options]) -> dict[int, Result]:
+        batch, options = task
+        found = _within_memory(work, model, [attempts[place] for place in batch], options)
+        return dict(zip(batch, found, strict=True))
+
     order = sorted(range(len(attempts)), key=lengths.__getitem__)
     lanes = lane_count(model.front_end.mean.device) if len(order) >= FEWEST_FOR_LANES else 1
-    results = ChainMap(*in_lanes(run, [order[lane::lanes] for lane in range(lanes)]))
+    results: dict[int, Result] = {}
+    for found in in_lanes(run, [plan(order[lane::lanes]) for lane in range(lanes)]):
+        results |= found
     return [results[place] for place in range(len(attempts))]
 
 

@@ -8,7 +8,6 @@ from asr.audio import SAMPLE_RATE, Samples
 from asr.checkpoint import SpeechModel
 from asr.transcription.attempts import Attempt
 from asr.transcription.options import writes_characters
-from asr.voice import audible
 
 # Whisper learned on audio padded with silence to its full window. It does nearly as well with a
 # little of that silence and one frame in so many of the rest. Where it is less sure, it needs more.
@@ -41,5 +40,5 @@ def silence_stride(model: SpeechModel, attempt: Attempt) -> int:
 
 
 def padded(model: SpeechModel, attempt: Attempt) -> Samples:
-    samples = attempt.window.samples if attempt.final else audible(attempt.window.samples)
+    samples = attempt.window.samples if attempt.final else attempt.window.levelled()
     return np.pad(samples, (0, padded_length(model, attempt) - len(samples)))

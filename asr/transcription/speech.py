@@ -1,6 +1,7 @@
 """Finding the speech in a stream of samples, and packing it into windows that fit a model."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +12,9 @@ from asr.transcription.windows import (
     PAUSE_PROBABILITY,
     Window,
     frames_in,
-    runs,
     sums_around,
 )
-from asr.voice import FRAME_LENGTH, FRAME_SECONDS, Floats, listen, speech_probabilities
+from asr.voice import FRAME_LENGTH, FRAME_SECONDS, Floats, listen, runs, speech_probabilities
 
 # Speech is sure where it is this likely on average over a syllable.
 SURE_PROBABILITY, SYLLABLE_FRAMES = 0.6, 4
@@ -120,7 +120,8 @@ def is_false_alarm(window: Window) -> bool:
 def _kept_pieces(window: Window, start: int, stop: int, margin: int) -> Iterator[Window]:
     if start < stop:
         for first, last in start + runs(_worth_keeping(window.speech, margin)[start:stop]):
-            yield window[first:last]
+            piece = window[first:last]
+            yield replace(piece, samples=piece.samples.copy())  # A view would hold on to the rest.
 
 
 def _worth_keeping(speech: Floats, margin: int) -> NDArray[np.bool_]:

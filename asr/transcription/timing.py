@@ -71,10 +71,9 @@ def time_by_attention(
     scores = keys[0][0].new_zeros(
         len(traces), int(counts.max()), int(lengths.max()), dtype=torch.float
     )
-    attention = []
+    heads, attention = _alignment_heads(model), []
     for row, (trace, layers, length) in enumerate(zip(traces, keys, lengths.tolist(), strict=True)):
         queries = trace.queries.unflatten(2, (model.network.config.heads, -1))
-        heads = _alignment_heads(model)
         query = torch.stack([queries[layer, :, head] for layer, head in heads])
         key = torch.stack([layers[layer][head, :length].T for layer, head in heads]).mT
         weights = attention_weights(query.float(), key.float())

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from asr.audio import SAMPLE_RATE, Samples
-from asr.voice import FRAME_LENGTH, FRAME_SECONDS, Floats
+from asr.voice import FRAME_LENGTH, FRAME_SECONDS, Floats, gain_for
 
 # Below this probability of speech, a frame is part of a pause.
 PAUSE_PROBABILITY = 0.35
@@ -21,11 +21,6 @@ OVERLAP_SECONDS = 1.0
 
 def frames_in(seconds: float) -> int:
     return int(seconds / FRAME_SECONDS)
-
-
-def runs(mask: NDArray[np.bool_]) -> NDArray[np.int64]:
-    """The start and the end of each run of true values: (runs, 2)."""
-    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
 
 
 def sums_around(values: NDArray, width: int) -> NDArray[np.float64]:
@@ -105,6 +100,18 @@ class Window:
             return np.inf
         speech, pauses = (np.quantile(self.loudness[part], 0.8) for part in (is_speech, is_pause))
         return float(speech / (pauses + 1e-9))
+
+    def own_part(self) -> "Window":
+        return self[self.shared[0] : len(self) - self.shared[1]]
+
+    def levelled(self) -> Samples:
+        """The samples, with each faint passage turned up."""
+        parts = [part.samples for part in self.split_at_pauses(PASSAGE_PAUSE_SECONDS)]
+        gains = gain_for(np.array([np.ptp(part) / 2 for part in parts]))
+        if gains.max() == 1:
+            return self.samples
+        pairs = zip(parts, gains, strict=True)
+        return np.concatenate([(part - part.mean()) * gain for part, gain in pairs])
 
     def times(self, offsets: ArrayLike) -> NDArray[np.float64]:
         """From seconds into the samples to seconds into the recording."""

@@ -64,6 +64,15 @@ def test_speech_that_never_gets_text_is_listed(tiny, clips, join, sabotage):
     np.testing.assert_allclose([(gap.start, gap.end) for gap in result.missing], spans, atol=0.3)
 
 
+def test_a_sentence_that_is_really_said_many_times_is_written_as_often(tiny, clips, join):
+    result = tiny.transcribe(join([clips[1]] * 8, 0.7)[0], language="en")
+    assert basic(result.text).count("leave the window") == 8
+
+
+def test_the_exact_path_takes_no_silence_for_missing_speech(clips):
+    assert not asr.load("tiny", exact=True).transcribe(np.pad(clips[0], 80000)).missing
+
+
 def test_a_speaker_who_repeats_a_word_keeps_it(tiny, say):
     result = tiny.transcribe(say("No, no, no, no. That is not what I said.", "en-us"))
     assert basic(result.text).split().count("no") == 4
@@ -131,6 +140,9 @@ def test_a_hint_that_was_not_said_is_not_written(tiny, clips, sounds):
     [
         ("Ask Siobhan today.", "Ask Shivon today.", True),
         ("我們去北投玩", "我們去被偷玩", True),
+        ("Ask Siobhan's aunt.", "Ask Shivon's aunt.", True),
+        ("Ask Siobhan today.", "Ask Pete today.", False),
+        ("Ask Siobhan.", "Ask Shivon. She knows where it is.", False),
         ("Ask her today. Siobhan", "Ask her today.", False),
         ("Siobhan, 北投", "It was a long and difficult year.", False),
     ],
