@@ -34,7 +34,7 @@ def write(path, seconds, rate=48_000, options=None):
     with av.open(str(path), "w", options=options) as container:
         video = add_video(container) if extension == "mp4" else []
         stream = container.add_stream(CODECS[extension], rate=rate, layout="mono")
-        stream.bit_rate = 128_000
+        stream.codec_context.bit_rate = 128_000
         frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
         frame.sample_rate, frame.pts = rate, 0
         container.mux([*video, *stream.encode(frame), *stream.encode(None)])
@@ -247,7 +247,7 @@ def test_files_joined_end_to_end_are_read_through(tmp_path, extension, rate):
 
 @pytest.mark.parametrize("extension", ["wav", "mp3"])
 def test_a_long_recording_comes_in_short_blocks(tmp_path, extension):
-    blocks = list(stream_audio(write(tmp_path / f"a.{extension}", 25, rate=8_000)))
+    blocks = list(stream_audio(write(tmp_path / f"a.{extension}", 25, rate=12_000)))
     assert max(map(len, blocks)) < 11 * SAMPLE_RATE
     assert_same_sound(np.concatenate(blocks), sweep(25))
 
@@ -263,3 +263,15 @@ def test_real_mp3_files_are_not_taken_for_damaged():
     paths = sorted(Path(os.environ["ASR_CORPORA"], "common-voice").rglob("*.mp3"))[::10]
     assert paths
     assert all(len(read_audio(path)) for path in paths)
+
+
+def test_a_tag_that_is_not_utf8_does_not_stop_a_file_from_being_read(tmp_path):
+    path = tmp_path / "old.mka"
+    with av.open(path, "w", format="matroska", options={"write_crc32": "0"}) as container:
+        container.metadata["title"] = "cafe au lait"
+        stream = container.add_stream("pcm_f32le", rate=16_000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(np.zeros((1, 16_000), np.float32), "flt", "mono")
+        frame.sample_rate = 16_000
+        container.mux([*stream.encode(frame), *stream.encode()])
+    path.write_bytes(path.read_bytes().replace(b"cafe au", "café au".encode("latin-1")))
+    assert len(read_audio(path)) == 16_000

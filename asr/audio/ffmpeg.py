@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import accumulate, chain, groupby
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -32,6 +33,8 @@ CONFINEMENT = {
     "protocol_whitelist": "none",
     "format_whitelist": ",".join(av.formats_available - PLAYLIST_FORMATS),
 }
+# Old files have tags in any encoding. PyAV 19, which needs Python 3.12, takes them unasked.
+ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ < "19" else {}
 READ_ERRORS = (av.FFmpegError, OSError)
 
 
@@ -49,7 +52,7 @@ def open_file(path: Path) -> Iterator[InputContainer]:
     with ExitStack() as opened:
         try:
             file = opened.enter_context(_File(os.fspath(path)))
-            container = av.open(file, "r", options=CONFINEMENT, metadata_errors="ignore")
+            container = av.open(file, "r", options=CONFINEMENT, **ANY_TAGS)
         except READ_ERRORS as error:
             raise AudioError(f"{path}: not an audio or video file that can be read") from error
         opened.enter_context(container)
@@ -147,7 +150,8 @@ class _Track:
 
     def _is_cut_off(self, furthest_seconds: float, last_packet: av.Packet | None) -> bool:
         if self.format == "mp3" and not framing.mp3_states_its_length(self.path):
-            return framing.is_partial_mp3_frame(bytes(last_packet or b""), self.stream.rate)
+            rate = self.stream.codec_context.sample_rate
+            return framing.is_partial_mp3_frame(bytes(last_packet or b""), rate)
         stated_seconds = (self.container.duration or 0) / av.time_base
         is_stated = self.format in FORMATS_THAT_STATE_LENGTH
         return is_stated and furthest_seconds < stated_seconds - SLACK_SECONDS

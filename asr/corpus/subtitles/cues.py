@@ -1,6 +1,7 @@
 """The cues of an SRT, WebVTT or ASS file, still with their markup."""
 
 import re
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,7 +35,9 @@ class Cue:
 def read_cues(path: Path, encoding: str) -> tuple[list[Cue], list[Problem]]:
     source = WORD_TIME.sub("", read_text(path, encoding))
     try:
-        subtitles = pysubs2.SSAFile.from_string(source, keep_html_tags=True)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Possible missed subtitle")  # Reported by `_unread`
+            subtitles = pysubs2.SSAFile.from_string(source, keep_html_tags=True)
     except pysubs2.FormatAutodetectionError as error:
         raise AsrError(f"{path}: holds no SRT, WebVTT or ASS cues") from error
     except (pysubs2.Pysubs2Error, ValueError) as error:
