@@ -247,7 +247,9 @@ def test_files_joined_end_to_end_are_read_through(tmp_path, extension, rate):
 
 @pytest.mark.parametrize("extension", ["wav", "mp3"])
 def test_a_long_recording_comes_in_short_blocks(tmp_path, extension):
-    blocks = list(stream_audio(write(tmp_path / f"a.{extension}", 25, rate=12_000)))
+    path = tmp_path / f"a.{extension}"
+    soundfile.write(path, sweep(25, 8_000), 8_000)  # At this rate, PyAV 19 writes an MP3 late.
+    blocks = list(stream_audio(path))
     assert max(map(len, blocks)) < 11 * SAMPLE_RATE
     assert_same_sound(np.concatenate(blocks), sweep(25))
 
