@@ -63,7 +63,7 @@ def _on_speech(
 
     peaks = [min(max(peak, start), end) for peak in peaks]
     # One token alone does not carry a word across a pause.
-    inner = peaks[1:-1] or peaks[-1:]
+    inner = peaks[1:-1] or peaks[:1]
     earliest, latest = nearest(inner[0])[0], nearest(inner[-1])[1]
     if (stray := max(earliest - peaks[-1], peaks[0] - latest) - STRAY_SECONDS) > 0:
         # A word in a pause goes to the nearest speech.
