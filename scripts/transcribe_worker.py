@@ -140,13 +140,15 @@ def main() -> None:
     parser.add_argument("--streams", type=int, required=True, help="clips a peer takes at once")
     options = parser.parse_args()
 
+    answers, sys.stdout = sys.stdout, sys.stderr  # ESPnet prints as it loads.
     transcribe_all = LOADERS[options.contender](options)
     for line in sys.stdin:
         fields = json.loads(line)
         clips = [read_wav(path) for path in fields.pop("paths")]
         start = time.perf_counter()
         texts = transcribe_all(clips, Request(**fields))
-        print(json.dumps({"seconds": time.perf_counter() - start, "texts": texts}), flush=True)
+        answer = {"seconds": time.perf_counter() - start, "texts": texts}
+        print(json.dumps(answer), file=answers, flush=True)
 
 
 if __name__ == "__main__":
