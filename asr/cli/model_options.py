@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from asr.cli.flags import flag_group, was_given
+from asr.cli.language_names import language_code
 from asr.transcription.sources import DEFAULT_MODEL
 
 if TYPE_CHECKING:
@@ -30,7 +31,10 @@ def _comma_separated(_: click.Context, __: click.Parameter, values: tuple[str, .
 
 model_options = flag_group(
     click.option(
-        "--language", help="The spoken language, such as en or zh-TW.  [default: detected]"
+        "--language",
+        type=language_code,
+        metavar="TEXT",
+        help="The spoken language, such as en, zh-TW or German.  [default: detected]",
     ),
     click.option(
         "--languages",

@@ -181,7 +181,7 @@ def test_a_file_for_other_audio_or_another_task_is_not_taken_for_finished(run, r
 def test_a_rerun_says_which_files_came_from_another_model_or_language(run, record, tiny_model):
     arguments = [record("one.wav"), "--output-dir", "out", "--language", "en"]
     assert run(*arguments).exit_code == 0
-    assert "Warning" not in run(*arguments, "--threads", "1").stderr
+    assert "Warning" not in run(*arguments, "--threads", "1", "--language", "English").stderr
     result = run(*arguments, *NO_MODEL, "--no-vad")
     assert result.exit_code == 0
     assert (

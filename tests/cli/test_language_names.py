@@ -1,0 +1,11 @@
+from transformers.models.whisper.tokenization_whisper import LANGUAGES
+
+from asr.cli.language_names import language_code
+from asr.whisper.tokenizer import whisper_code
+
+
+def test_each_of_whispers_languages_is_found_by_its_name():
+    assert {whisper_code(language_code(name.title())): name for name in LANGUAGES.values()} == (
+        LANGUAGES
+    )
+    assert language_code("zh-TW") == "zh-TW"
