@@ -11,7 +11,7 @@ from asr.cli.model_options import load_model, model_options
 from asr.cli.score_options import ScoreOptions, score_options
 
 
-@click.command()
+@click.command(short_help="Score a model on a manifest.")
 @click.argument("manifest", type=click.Path(path_type=Path))
 @click.option("--model", required=True, help="A checkpoint folder, or a Whisper model's name.")
 @click.option(

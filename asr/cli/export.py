@@ -7,7 +7,7 @@ import click
 from asr.errors import AsrError
 
 
-@click.command()
+@click.command(short_help="Write a fine-tuned Whisper for other runtimes.")
 @click.argument("model")
 @click.option("--output", required=True, type=Path, help="A new folder.")
 @click.option("--half", is_flag=True, help="Store float16, which takes half the space.")
