@@ -1,18 +1,20 @@
 """What the peer benchmarks share: a contender's process, measured, and the table of results."""
 
-import os
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
+POLL_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Process:
                 stderr=diagnostics,
                 encoding="utf-8",
             )
+        self.peak_bytes = 0
+        threading.Thread(target=self._watch_memory, daemon=True).start()
 
     def ask(self, line: str) -> str:
         print(line, file=self.child.stdin, flush=True)
@@ -43,11 +47,17 @@ class Process:
     def finish(self) -> Cost:
         self.child.stdin.close()
         self.child.stdout.read()
-        _, status, usage = os.wait4(self.child.pid, 0)
-        self.child.returncode = os.waitstatus_to_exitcode(status)
-        if self.child.returncode:
+        if self.child.wait():
             self._fail()
-        return Cost(time.perf_counter() - self.start, usage.ru_maxrss * MAXRSS_BYTES / 1e6)
+        return Cost(time.perf_counter() - self.start, self.peak_bytes / 1e6)
+
+    def _watch_memory(self) -> None:
+        """The system's own record of a child's peak starts from that of its parent."""
+        with suppress(psutil.Error):
+            child = psutil.Process(self.child.pid)
+            while resident := child.memory_info().rss:
+                self.peak_bytes = max(self.peak_bytes, resident)
+                time.sleep(POLL_SECONDS)
 
     def _fail(self) -> str:
         last_lines = self.console.read_text(errors="replace").splitlines()[-20:]

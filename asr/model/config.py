@@ -30,6 +30,11 @@ class ModelConfig:
     # CTC outputs for each encoder frame; 0 is no CTC head. Fast speech needs more than one.
     ctc_outputs: Count = 2
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether its products are so small that a CPU spends more on starting them."""
+        return self.width <= 256
+
     def check(self) -> None:
         """The rules that tie one setting to another."""
         if self.width % self.heads or self.width % 2:

@@ -11,21 +11,23 @@ from torch import Tensor
 
 # A CPU works on this many scores at a time, so that they stay in its cache.
 CPU_SCORES = 1 << 20
+FEW_QUERIES = 16
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
     """The values, weighted by each query and with heads joined: (batch, queries, width)."""
+    is_large = query.shape[:3].numel() * key.shape[2] > CPU_SCORES // 4
     if not query.is_cpu:
         mixed = F.scaled_dot_product_attention(query, key, value, bias)
     elif query.shape[2] == 1 and key.mT.is_contiguous() and value.is_contiguous():
         mixed = _attend_once(query, key, value, bias)
-    elif query.dtype != torch.bfloat16:
+    elif query.dtype != torch.bfloat16 and (query.shape[2] > FEW_QUERIES or len(query) == 1):
         mixed = F.scaled_dot_product_attention(query, key, value, bias)
-    elif query.requires_grad or query.shape[:3].numel() * key.shape[2] <= CPU_SCORES // 4:
-        # In bfloat16, plain products are two to four times as fast as the fused kernel.
-        mixed = attention_weights(query, key, bias) @ value
-    else:
+    elif query.dtype == torch.bfloat16 and is_large and not query.requires_grad:
         mixed = _attend_in_blocks(query, key, value, bias)
+    else:
+        # In bfloat16 or for few queries, plain products are several times as fast as the kernel.
+        mixed = attention_weights(query, key, bias) @ value
     return mixed.transpose(1, 2).flatten(2)
 
 
@@ -63,12 +65,10 @@ def _weighted_rows(weights: Tensor, rows: Tensor) -> Tensor:
     """`weights @ rows`. An embedding bag reads at the memory's speed, and a product at a third."""
     count, size = weights.numel(), weights.shape[3]
     places = _counting(1 << count.bit_length())
-    offsets = torch.arange(0, count, size, dtype=torch.int32)
-    sums = F.embedding_bag(
-        places[:count],
+    sums, *_ = torch.embedding_bag(
         rows.flatten(0, 2),
-        offsets,
-        mode="sum",
+        places[:count],
+        places[:count:size],
         per_sample_weights=weights.flatten(),
     )
     return sums.view(*weights.shape[:3], -1)

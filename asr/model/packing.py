@@ -21,7 +21,9 @@ class PackedLinear(nn.Module):
         self.bias = None if linear.bias is None else linear.bias.bfloat16()
 
     def forward(self, rows: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(rows, self.packed, self.bias, "none", [], "")
+        return torch.ops.mkldnn._linear_pointwise.default(
+            rows, self.packed, self.bias, "none", [], ""
+        )
 
 
 class Int8Linear(nn.Module):

@@ -81,7 +81,8 @@ class DecoderState:
         assert self.cache is not None
         targets = (rows != torch.arange(len(rows), device=rows.device)).nonzero()[:, 0]
         sources = rows[targets]
-        self.cache[:, :, targets, :, : self.length] = self.cache[:, :, sources, :, : self.length]
+        filled = self.cache[:, :, :, :, : self.length]
+        filled.index_copy_(2, targets, filled.index_select(2, sources))
         self.cache = self.cache[:, :, : len(rows)]
         if self.queries is not None:
             self.queries[:, targets, : self.length] = self.queries[:, sources, : self.length]

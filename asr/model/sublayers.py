@@ -21,9 +21,9 @@ class Residual(nn.Module):
         self.norm_first = config.norm == "pre"
 
     def forward(self, sequence: Tensor, *context: Any) -> Tensor:
-        if self.norm_first:
-            return sequence + self.dropout(self.layer(self.norm(sequence), *context))
-        return self.norm(sequence + self.dropout(self.layer(sequence, *context)))
+        change = self.layer(self.norm(sequence) if self.norm_first else sequence, *context)
+        total = sequence + (self.dropout(change) if self.training else change)
+        return total if self.norm_first else self.norm(total)
 
 
 class FeedForward(nn.Module):

@@ -34,6 +34,8 @@ def load(
         torch.backends.cudnn.allow_tf32 = False  # Otherwise convolutions keep only 10 bits.
     loaded.front_end.to(device)
     dtype = torch.float32 if exact else hardware.inference_dtype(device)
+    if dtype == torch.bfloat16 and loaded.network.config.is_narrow:
+        dtype = torch.float32  # Its kernels need no compiling for each new shape.
     loaded.network.requires_grad_(False)
     if dtype == torch.bfloat16:
         pack_linears(loaded.network)

@@ -21,11 +21,11 @@ from asr.transcription.silence import padded_length, silence_stride
 
 # Bounds on a batch: the bytes of cross-attention memory, and the rows that the decoder steps.
 CPU_BATCH_BYTES = 320e6
-DEEP_DECODER_LAYERS = 12  # Such a decoder gets twice that, to have rows to spread its weights over.
+DEEP_DECODER_LAYERS = 12  # Such a decoder gets three times that, to share its weights among rows.
 GPU_MEMORY_SHARE = 0.4
 BATCH_ROWS = {"cpu": 640, "cuda": 2560}
 # A CPU reads the padding of a batch's memory at every step, and the weights once for all its rows.
-CPU_LEAST_FILL = 0.7
+CPU_LEAST_FILL, NARROW_LEAST_FILL = 0.7, 0.3
 CPU_FEWEST_WINDOWS = 8
 FEWEST_FOR_LANES = 6
 
@@ -37,11 +37,12 @@ def batches(model: SpeechModel, lengths: dict[int, int], options: Options) -> It
     """Places in batches of like lengths, the longest first."""
     waiting = sorted(lengths, key=lambda place: -lengths[place])
     on_cpu = model.front_end.mean.is_cpu
+    least_fill = NARROW_LEAST_FILL if model.network.config.is_narrow else CPU_LEAST_FILL
     while waiting:
         longest = lengths[waiting[0]]
         alike = len(waiting)
         if on_cpu:
-            filling = sum(lengths[place] >= CPU_LEAST_FILL * longest for place in waiting)
+            filling = sum(lengths[place] >= least_fill * longest for place in waiting)
             alike = min(alike, max(filling, CPU_FEWEST_WINDOWS))
         batch_count = math.ceil(alike / _batch_size(model, longest, options))
         size = math.ceil(alike / batch_count)
@@ -72,7 +73,8 @@ def in_batches(work: Work[Result], model: SpeechModel, attempts: Sequence[Attemp
         return dict(zip(batch, found, strict=True))
 
     order = sorted(range(len(attempts)), key=lengths.__getitem__)
-    lanes = lane_count(model.front_end.mean.device) if len(order) >= FEWEST_FOR_LANES else 1
+    fills_lanes = len(order) >= FEWEST_FOR_LANES and not model.network.config.is_narrow
+    lanes = lane_count(model.front_end.mean.device) if fills_lanes else 1
     results: dict[int, Result] = {}
     for found in in_lanes(run, [plan(order[lane::lanes]) for lane in range(lanes)]):
         results |= found
@@ -103,7 +105,7 @@ def _batch_size(model: SpeechModel, sample_count: int, options: Options) -> int:
     if model.network.ctc_head is not None:
         values += 4 * frames * model.network.ctc_head.projection.out_features
     if weight.is_cpu:
-        budget = CPU_BATCH_BYTES * (2 if config.decoder_layers >= DEEP_DECODER_LAYERS else 1)
+        budget = CPU_BATCH_BYTES * (3 if config.decoder_layers >= DEEP_DECODER_LAYERS else 1)
     else:
         budget = GPU_MEMORY_SHARE * free_gpu_bytes(weight.device)
     by_memory = budget / (values * weight.element_size())
