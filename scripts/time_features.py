@@ -122,7 +122,7 @@ def command_costs(corpus: Corpus, flags: Sequence[str], *, is_small: bool) -> Co
         commands["--help"] = ["--help"]
     for feature, words in commands.items():
         command = Process([sys.executable, "-m", "asr", *words], corpus / "console.log")
-        yield feature, cost_of(command.finish, psutil.Process(command.child.pid))
+        yield feature, command.finish()
 
 
 def server_costs(corpus: Corpus, server: Server) -> Costs:
