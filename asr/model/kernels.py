@@ -43,7 +43,7 @@ def _attend_in_blocks(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | 
     query, key, value = (part.flatten(0, 1) for part in (query * width**-0.5, key, value))
     if bias is not None:
         # Padding comes last, so the keys before it need no pass of their own.
-        biased = slice(int(bias.flatten(0, 2).any(0).byte().argmax()), None)
+        biased = slice(int(bias.flatten(0, -2).any(0).byte().argmax()), None)
         bias = bias.expand(batch, heads, -1, -1).flatten(0, 1)[:, :, biased]
     mixed = query.new_empty(query.shape)
     step = max(1, CPU_SCORES // (queries * key.shape[1]))
