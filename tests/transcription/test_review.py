@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import asr
+from asr.search.filters import FavourPhrases
 from asr.search.loops import looping_tail
 from asr.text.normalize import basic
 from asr.transcription import reading
@@ -120,12 +121,15 @@ def test_a_hint_holds_for_the_whole_recording(tiny, say, clips, join, hint):
     assert tiny.transcribe(recording, **hint).text.count("Montfichet") == 2
 
 
-def test_a_hotword_respells_what_a_character_model_hears(tiny_model, clips, monkeypatch):
+def test_a_character_model_favours_a_hotword_once_it_is_begun(tiny_model, clips):
     model = asr.load(tiny_model)
-    assert model.transcribe(clips[0], hotwords=["tram"]).text == model.transcribe(clips[0]).text
-    # This model knows the clip by heart, so it takes more than the usual push.
-    monkeypatch.setattr("asr.search.filters.FavourPhrases.BONUS", 12)
-    assert "morne" in model.transcribe(clips[0], hotwords=["morne"], ctc_weight=0).text
+    tokenizer = model.model.tokenizer
+    written = torch.tensor([tokenizer.encode(text) for text in ("a tra", "a tre")])
+    logits = torch.zeros(2, len(tokenizer))
+    FavourPhrases(tokenizer.phrases(["Tram", "Zürich"]))(logits, written)
+    assert logits.nonzero().tolist() == [[0, *tokenizer.encode("m")]]
+    # What was clearly heard stands.
+    assert model.transcribe(clips[0], hotwords=["Tram"]).text == model.transcribe(clips[0]).text
 
 
 def test_a_hint_that_was_not_said_is_not_written(tiny, clips, sounds):
