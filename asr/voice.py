@@ -25,6 +25,8 @@ MARGIN = 64
 STRETCH_FRAMES = 1024
 # A long memory comes to take a steady run of like words for background, and a short one does not.
 FRESH_FRAMES, WARM_UP_FRAMES = 32, 4
+# A run of frames above the first probability is speech if the short memory is sure of it, and it
+# comes this soon after other speech, or after a run of which the long memory was certain.
 UNSURE_PROBABILITY, SURE_PROBABILITY, SURE_FRAMES = 0.3, 0.8, 3
 CERTAIN_PROBABILITY, CERTAIN_FRAMES = 0.9, 4
 GOING_ON_FRAMES = 94
