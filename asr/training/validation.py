@@ -53,7 +53,7 @@ def validate(
         if clips:
             log_mel, lengths = stack_for_decoding(model, list(clips.values()))
             results = decode_batch(model, log_mel.to(team.device), lengths, options)
-            texts |= {row: decoded.text for row, decoded in zip(clips, results, strict=True)}
+            texts |= dict(zip(clips, results, strict=True))
     for share in team.gather(texts):
         texts |= share
     references = list(map(config.target_of, utterances))

@@ -1,7 +1,6 @@
 """One batch through the network: its languages, its text, and when each token is spoken."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -20,21 +19,15 @@ from asr.transcription.options import Options, ctc_writes
 from asr.transcription.timing import Timing, Trace, time_by_attention, time_by_ctc
 
 
-@dataclass(frozen=True)
-class Decoded:
-    text: str
-    hypothesis: Hypothesis
-
-
 def decode_batch(
     model: SpeechModel, log_mel: Tensor, lengths: Tensor, options: Options
-) -> list[Decoded]:
+) -> list[str]:
     """The text of (batch, frames, mels) in one attempt, as the model first writes it."""
     batch = EncodedBatch(model, log_mel, lengths, options)
     languages = [options.language] * len(log_mel)
     if options.language is None and model.tokenizer.language_tokens:
         languages = [batch.language_codes[row] for row in batch.language_scores().argmax(1)]
-    return [Decoded(model.tokenizer.decode(best.tokens), best) for best in batch.write(languages)]
+    return [model.tokenizer.decode(best.tokens) for best in batch.write(languages)]
 
 
 def token_limits(model: SpeechModel, encoder_frames: Tensor, prompt_length: int) -> Tensor:

@@ -32,7 +32,7 @@ def plan_attempts(
     if fits and exact:
         windows = iter([Window.of(np.concatenate(head))])
     else:
-        windows = _windows(model, chain(head, blocks), options, seconds if fits else np.inf, exact)
+        windows = _windows(model, chain(head, blocks), options, seconds, exact)
     for window in windows:
         if window.seconds >= SHORTEST_SECONDS and np.ptp(window.samples) > SILENCE_PEAK:
             yield Attempt(window, options, padded_in_full=exact, final=fits and exact)
@@ -41,8 +41,9 @@ def plan_attempts(
 def _windows(
     model: SpeechModel, blocks: Iterator[Samples], options: Options, seconds: float, exact: bool
 ) -> Iterator[Window]:
-    """`seconds` is the recording's length, or infinite if it is longer than a window."""
-    is_long, screens = seconds == np.inf, options.vad and seconds > ONE_WORD_SECONDS
+    """`seconds` have been read so far: all of the recording, or more than a window of it."""
+    is_long = seconds > model.window_seconds
+    screens = options.vad and (is_long or seconds > ONE_WORD_SECONDS)
     margin = speech.MARGIN_FRAMES if is_long else speech.CLIP_MARGIN_FRAMES
     pieces = speech.find_speech(blocks, margin) if screens else speech.all_as_speech(blocks)
     is_shortened = is_long and not exact and not writes_characters(model)

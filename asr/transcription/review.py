@@ -45,13 +45,14 @@ def review(model: SpeechModel, reading: Reading, tally: LanguageTally) -> Readin
     attempt = replace(attempt, options=replace(attempt.options, language=language))
     if language != reading.language:
         return [attempt]
-    retries = []
+    retries, gaps = [], find_gaps(reading)
+    has_fault = bool(gaps) or not reading.hypothesis.ended or _is_crowded(reading)
     full = replace(attempt, padded_in_full=True)
     could_pad = padded_length(model, attempt) < padded_length(model, full)
-    if could_pad and window.seconds < SHORT_SECONDS and (_repeats(reading) or _has_fault(reading)):
+    if could_pad and window.seconds < SHORT_SECONDS and (has_fault or _repeats(reading)):
         retries = [full]
-    elif _has_fault(reading):
-        retries = _another_way(model, attempt, find_gaps(reading))
+    elif has_fault:
+        retries = _another_way(model, attempt, gaps)
     if not retries and uses_hints(reading.text, attempt.options.hints):
         retries = [replace(attempt, options=attempt.options.without_hints(), hinted=reading)]
     return retries or reading
@@ -69,12 +70,10 @@ def _repeats(reading: Reading) -> bool:
     return len(set(runs)) < len(runs)
 
 
-def _has_fault(reading: Reading) -> bool:
+def _is_crowded(reading: Reading) -> bool:
     peaks = reading.timing.peaks
     is_crowded = np.any(peaks[CROWD_TOKENS:] - peaks[:-CROWD_TOKENS] < CROWD_SECONDS)
-    if is_crowded and reading.attempt.options.task == "transcribe":
-        return True
-    return not reading.hypothesis.ended or bool(find_gaps(reading))
+    return bool(is_crowded) and reading.attempt.options.task == "transcribe"
 
 
 def _another_way(

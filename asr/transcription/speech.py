@@ -40,10 +40,8 @@ NOTHING = Window.of(np.zeros(0, np.float32))
 def find_speech(blocks: Iterable[Samples], margin: int = MARGIN_FRAMES) -> Iterator[Window]:
     """The unbroken pieces of a recording that hold speech, with a margin around it."""
     pending, decided = NOTHING, 0  # The first frames of `pending` are only context.
-    position = 0
-    for samples, speech in listen(blocks):
-        pending += Window.of(samples, speech, position)
-        position += len(speech)
+    for stretch in all_as_speech(blocks):
+        pending += stretch
         if (stop := len(pending) - CONTEXT_FRAMES) > max(decided, CONTEXT_FRAMES):
             yield from _kept_pieces(pending, decided, stop, margin)
             pending, decided = pending[stop - CONTEXT_FRAMES :], CONTEXT_FRAMES
