@@ -8,6 +8,9 @@ from asr.text.characters import BOUNDARY
 
 # Log probabilities are held above this, so that products of two stay normal float32 numbers.
 FLOOR = -40.0
+# A product of this many of them stays a normal float64.
+BLOCK_FRAMES = 16
+FEW_SUMS = 4000
 
 
 class CtcPrefixScorer:
@@ -68,5 +71,19 @@ class CtcPrefixScorer:
 def _enter_and_stay(ready: Tensor, emissions: Tensor) -> Tensor:
     """Solves p[t + 1] = (p[t] + ready[t]) · emissions[t] in log space, with no loop over t."""
     stayed = emissions.cumsum(2)
-    entered = (ready[:, :, :-1] - (stayed - emissions)).logcumsumexp(2)
+    entered = _log_cumulative_sum(ready[:, :, :-1] - (stayed - emissions))
     return F.pad(entered + stayed, (1, 0), value=-torch.inf)
+
+
+def _log_cumulative_sum(logs: Tensor) -> Tensor:
+    """`logs.logcumsumexp(2)`, which a CPU takes a frame at a time, and this a block at a time."""
+    frames = logs.shape[2]
+    if not logs.is_cpu or logs.numel() < FEW_SUMS:
+        return logs.logcumsumexp(2)
+    blocks = F.pad(logs, (0, -frames % BLOCK_FRAMES), value=-torch.inf).double()
+    blocks = blocks.unflatten(2, (-1, BLOCK_FRAMES))
+    peaks = blocks.amax(3, keepdim=True).cummax(2).values.clamp_(min=-1e30)
+    sums = blocks.sub_(peaks).exp_().cumsum_(3)
+    totals = (sums[..., -1:].log() + peaks).logcumsumexp(2)
+    sums[:, :, 1:] += (totals[:, :, :-1] - peaks[:, :, 1:]).exp_()
+    return sums.log_().add_(peaks).flatten(2)[:, :, :frames].float()

@@ -37,16 +37,17 @@ def test_prefix_scores_equal_a_sum_over_all_paths(text):
         scorer.extend(torch.zeros(2, 1, dtype=torch.long), torch.full((2, 1), token))
 
 
-def test_a_long_texts_score_equals_torchs_ctc_loss():
+@pytest.mark.parametrize("beams", [1, 10])  # Enough of them are summed a block at a time.
+def test_a_long_texts_score_equals_torchs_ctc_loss(beams):
     torch.manual_seed(0)
     logits, lengths, text = (
         4 * torch.randn(1, 750, 30),
         torch.tensor([750]),
         torch.randint(1, 30, (200,)),
     )
-    scorer = CtcPrefixScorer(logits, lengths, beams=1)
+    scorer = CtcPrefixScorer(logits, lengths, beams)
     for token in text:
-        scorer.extend(torch.zeros(1, 1, dtype=torch.long), token.view(1, 1))
+        scorer.extend(torch.zeros(1, beams, dtype=torch.long), token.expand(1, beams))
     loss = torch.nn.functional.ctc_loss(
         logits[0].log_softmax(1), text, [750], [200], reduction="sum"
     )
