@@ -64,7 +64,8 @@ def search(
             places = [place for place, is_done in enumerate(done) if is_done]
             queries = None
             if state.queries is not None:
-                queries = state.queries[:, rows[places, 0], prompt_length - 1 : state.length]
+                sources = beams.of_best(rows)[places]
+                queries = state.queries[:, sources, prompt_length - 1 : state.length]
             results |= beams.best(places, queries)
             if all(done):
                 return [results[utterance] for utterance in range(len(results))]
@@ -85,13 +86,13 @@ def _finished(beams: "Beams", request: Request) -> list[bool]:
         return [False] * len(beams.tokens)
     done = beams.done().tolist()
     if request.stops_loops and steps % LOOP_CHECK_STEPS == 0:
-        tails = map(looping_tail, beams.tokens[:, 0].tolist())
+        tails = map(looping_tail, beams.of_best(beams.tokens).tolist())
         return [is_done or tail > 0 for is_done, tail in zip(done, tails, strict=True)]
     return done
 
 
 class Beams:
-    """The hypotheses of the unfinished utterances, best first. Tensors are (utterances, beams).
+    """The hypotheses of the unfinished utterances. Tensors are (utterances, beams).
 
     A hypothesis that has ended keeps its place and its score until better ones push it out,
     and an utterance is done when its best hypothesis has ended.
@@ -112,6 +113,7 @@ class Beams:
         self.decoder_scores = torch.zeros(shape, device=device)
         self.decoder_scores[:, 1:] = -torch.inf  # At first the beams are copies of one.
         self.scores = self.decoder_scores
+        self.best_beams = torch.zeros(shape[0], dtype=torch.long, device=device)
         self.generator = torch.Generator().manual_seed(options.seed)
         self.ctc = None
         if request.ctc_logits is not None and options.ctc_weight:
@@ -165,15 +167,23 @@ class Beams:
         scores[..., self.end] = torch.where(self.ended, self.scores, scores[..., self.end])
         ranks = scores / lengths[..., None] ** self.options.length_penalty
         choices = ranks.flatten(1).topk(self.size).indices
+        order = _keeping_places(choices // scores.shape[2])
+        choices, self.best_beams = choices.gather(1, order), order.argmin(1)
         return choices // scores.shape[2], choices % scores.shape[2]
 
+    def of_best(self, values: Tensor) -> Tensor:
+        """From (utterances, beams, ...) to what belongs to each utterance's best hypothesis."""
+        if self.size == 1:
+            return values[:, 0]
+        return values[torch.arange(len(values), device=values.device), self.best_beams]
+
     def done(self) -> Tensor:
-        return self.ended[:, 0] | (self.tokens.shape[2] >= self.limits)
+        return self.of_best(self.ended) | (self.tokens.shape[2] >= self.limits)
 
     def best(self, places: list[int], queries: Tensor | None) -> dict[int, Hypothesis]:
         """The best hypotheses at these places in the batch, by utterance."""
         columns = self.tokens, self.lengths, self.scores, self.ended, self.log_probs.exp()
-        rows = zip(*(column[places, 0].tolist() for column in columns), strict=True)
+        rows = zip(*(self.of_best(column)[places].tolist() for column in columns), strict=True)
         hypotheses = [
             Hypothesis(
                 tokens[: length - ended],
@@ -192,6 +202,14 @@ class Beams:
                 setattr(self, name, value[places])
         if self.ctc is not None:
             self.ctc.select_utterances(places)
+
+
+def _keeping_places(parents: Tensor) -> Tensor:
+    """The order in which each beam's first child takes its place, so that few rows are copied."""
+    beams = torch.arange(parents.shape[1], device=parents.device).expand_as(parents)
+    has_child, order = (parents[:, :, None] == beams[:, None]).max(1)
+    is_first = order.gather(1, parents) == beams
+    return order.masked_scatter(~has_child, beams[~is_first])
 
 
 def _closing_gaps(done: list[bool]) -> list[int]:
