@@ -57,22 +57,23 @@ class VoiceDetector(nn.Module):
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         """The probability of speech in each frame of `samples`, which start with a margin.
 
+        Their number is a multiple of `FRESH_FRAMES`.
         There are two opinions, (2, frames): with the memory in `state`, and with a short one.
         """
         frames = samples.unfold(0, MARGIN + FRAME_LENGTH, FRAME_LENGTH)
         frames = F.pad(frames, (0, MARGIN), mode="reflect")
         spectra = torch.fft.rfft(frames.unfold(1, 256, 128) * self.window)
-        steps = (spectra.real.square() + spectra.imag.square()).sqrt_()  # (frames, 4, bins)
+        steps = torch.from_numpy(np.abs(spectra.numpy()))  # (frames, 4, bins); torch's is slow.
         for weight, bias, stride in self.convolutions:
             channels = steps.shape[2]
             padded = F.pad(steps, (0, 0, 1, 1)).flatten(1)
             triples = padded.unfold(1, 3 * channels, stride * channels).contiguous()
             steps = F.linear(triples, weight, bias).relu_()
         remembered, state = self.memory(steps, state)
-        count, length = len(steps), WARM_UP_FRAMES + FRESH_FRAMES
-        padded = F.pad(steps[:, 0], (0, 0, WARM_UP_FRAMES, -count % FRESH_FRAMES))
-        fresh, _ = self.memory(padded.unfold(0, length, FRESH_FRAMES).permute(2, 0, 1))
-        both = remembered[:, 0], fresh[WARM_UP_FRAMES:].transpose(0, 1).flatten(0, 1)[:count]
+        padded = F.pad(steps[:, 0], (0, 0, WARM_UP_FRAMES, 0))
+        pieces = padded.unfold(0, WARM_UP_FRAMES + FRESH_FRAMES, FRESH_FRAMES)
+        fresh, _ = self.memory(pieces.permute(2, 0, 1))
+        both = remembered[:, 0], fresh[WARM_UP_FRAMES:].transpose(0, 1).flatten(0, 1)
         return F.linear(torch.stack(both).relu(), *self.output).sigmoid()[:, :, 0], state
 
 
@@ -80,12 +81,13 @@ def listen(blocks: Iterable[Floats]) -> Iterator[tuple[Floats, Floats]]:
     """Each stretch of 16 kHz samples, with the probability of speech in each of its frames."""
     margin, state, last_speech = np.zeros(MARGIN, np.float32), None, -np.inf
     for samples in _stretches(blocks, STRETCH_FRAMES * FRAME_LENGTH):
-        filling = np.zeros(-len(samples) % FRAME_LENGTH, np.float32)
+        # The last stretch is filled to a round length, as a CPU compiles its kernels for each.
+        filling = np.zeros(-len(samples) % (FRESH_FRAMES * FRAME_LENGTH), np.float32)
         heard = np.concatenate([margin, samples - samples.mean(), filling])
         margin = heard[-MARGIN:]
         with torch.inference_mode():
             opinions, state = _detector()(torch.from_numpy(_levelled(heard)), state)
-        remembering, fresh = opinions.numpy()
+        remembering, fresh = opinions.numpy()[:, : -(-len(samples) // FRAME_LENGTH)]
         probabilities, last_speech = _combined(remembering, fresh, last_speech)
         yield samples, probabilities
 
