@@ -9,6 +9,7 @@ from torch import Tensor
 from asr.checkpoint import SpeechModel
 from asr.errors import AsrError
 from asr.features import FRAMES_PER_SECOND
+from asr.hardware import free_gpu_bytes
 from asr.training.examples import Example
 from asr.training.feed import Feed
 from asr.training.loss import joint_loss
@@ -65,5 +66,4 @@ def _kept_bytes_per_second(
 def _free_bytes(device: torch.device) -> int:
     if device.type == "cpu":
         return int(psutil.virtual_memory().available)
-    torch.cuda.empty_cache()
-    return torch.cuda.mem_get_info(device)[0]
+    return free_gpu_bytes(device)
