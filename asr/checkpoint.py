@@ -4,7 +4,9 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import numpy as np
 import safetensors.torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from asr import atomic
@@ -34,6 +36,8 @@ class SpeechModel:
     alignment_heads: tuple[tuple[int, int], ...] = ()
     # The Chinese script of its corpus, if it was taught one but is able to write the other too
     script: Script | None = None
+    # The positions in silence where attention rests. Without them, Whisper's padding is kept whole.
+    sinks: NDArray[np.int64] | None = None
 
 
 def save_checkpoint(model: SpeechModel, folder: Path) -> None:

@@ -6,7 +6,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from asr.model.attention import SelfAttention
 from asr.model.config import ModelConfig
 from asr.model.dropout import Dropout
-from asr.model.padding import Padding
+from asr.model.padding import Padding, Sample
 from asr.model.positions import Positions
 from asr.model.sublayers import ConvolutionModule, FeedForward, Residual
 from asr.model.subsampling import Conv1dSubsampling, Conv2dSubsampling
@@ -60,16 +60,12 @@ class Encoder(nn.Module):
         self.norm = nn.LayerNorm(config.width)
 
     def forward(
-        self, features: Tensor, lengths: Tensor, silence_stride: int = 1
+        self, features: Tensor, lengths: Tensor, sample: Sample | None = None
     ) -> tuple[Tensor, Tensor]:
-        """From (batch, frames, mels), zero past `lengths`, to (batch, fewer frames, width).
-
-        With a stride, each clip ends on a sample of the silence that would fill the position table.
-        """
+        """From (batch, frames, mels), zero past `lengths`, to (batch, fewer frames, width)."""
         frames, lengths = self.subsampling(features.to(self.norm.weight.dtype), lengths)
-        padding, places = Padding(lengths, frames), None
-        if silence_stride > 1 and lengths.min() < self.positions.rows:
-            places = padding.spread(silence_stride, self.positions.rows, frames)
+        padding = Padding(lengths, frames, sample)
+        places = sample.places.to(frames.device, non_blocking=True) if sample else None
         frames = self.dropout(self.positions(frames, places=places))
         for block in self.blocks:
             frames = block(frames, padding)

@@ -1,16 +1,22 @@
-"""Which frames of a batch are real."""
+"""Which frames of a batch are real, and what they stand for."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-# Attention parks on a few frames of silence. At its full weight, one that was sampled takes over.
-SAMPLE_TRUST = 0.75
+
+class Sample(NamedTuple):
+    """Frames that stand in for a longer sequence. Both are (batch, frames), on the CPU."""
+
+    places: Tensor  # In the whole sequence
+    weights: Tensor  # How many frames each counts as in attention, and 0 past a clip's length
 
 
 class Padding:
     """Lengths stay on the CPU, so that reading them never waits for a GPU."""
 
-    def __init__(self, lengths: Tensor, like: Tensor) -> None:
+    def __init__(self, lengths: Tensor, like: Tensor, sample: Sample | None = None) -> None:
         """`like` is any (batch, frames, ...) tensor that the lengths describe."""
         self.lengths = lengths
         self.keep: Tensor | None = None  # (batch, frames, 1) of ones and zeros
@@ -19,22 +25,9 @@ class Padding:
             real = torch.arange(like.shape[1]) < lengths[:, None]
             self.keep = real.to(like.device, non_blocking=True).to(like.dtype)[:, :, None]
             self.bias = self.keep.log()[:, None, None, :, 0]
-
-    def spread(self, stride: int, total: int, like: Tensor) -> Tensor:
-        """Space the last frames of each clip about `stride` apart, so that it reaches `total`.
-        Gives the position of every frame, and has attention weigh the spaced ones more.
-
-        Frames of silence differ only in their positions, so a sample of them will do for all.
-        """
-        count = ((total - self.lengths[:, None]) // (stride - 1)).clamp(min=1)
-        first = self.lengths[:, None] - count
-        spacing = (total - first) / count
-        places = torch.arange(like.shape[1]).expand(len(first), -1)
-        is_spread = places >= first
-        spread = (first - 1 + (places - first + 1) * spacing).round().long().clamp(max=total - 1)
-        weights = (spacing**SAMPLE_TRUST).where(is_spread, 1) * (places < self.lengths[:, None])
-        self.bias = weights.log()[:, None, None].to(like.device, like.dtype, non_blocking=True)
-        return spread.where(is_spread, places).to(like.device, non_blocking=True)
+        if sample is not None:
+            bias = sample.weights.log()[:, None, None]
+            self.bias = bias.to(like.device, like.dtype, non_blocking=True)
 
     def zeroed(self, frames: Tensor) -> Tensor:
         """`frames`, (batch, frames, channels), as a convolution would see each clip alone."""

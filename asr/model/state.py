@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,10 +17,12 @@ class Memory(NamedTuple):
     def room_for(self, utterances: int, frames: int) -> "Memory":
         """An empty memory of this kind, laid out to be read a step at a time."""
         _, heads, _, width = self.key.shape
-        value = self.value.new_empty(utterances, heads, frames, width)
-        if not value.is_cpu:
-            return Memory(torch.empty_like(value), value)
-        return Memory(value.new_empty(utterances, heads, width, frames).mT, value)
+        if not self.key.is_cpu:
+            return Memory(*self.key.new_empty(2, utterances, heads, frames, width))
+        # numpy asks the kernel for huge pages, which are up to ten times as quick to touch first.
+        shape = utterances, heads, frames * width * self.key.itemsize
+        key, value = (torch.from_numpy(np.empty(shape, np.uint8)).view(own.dtype) for own in self)
+        return Memory(key.unflatten(2, (width, frames)).mT, value.unflatten(2, (frames, width)))
 
     def fill(self, utterances: slice, part: "Memory") -> None:
         for whole, own in zip(self, part, strict=True):
@@ -47,9 +50,13 @@ class DecoderState:
     def reserve(self, rows: int, capacity: int) -> None:
         """Make room to read `capacity` tokens a step at a time, starting from none."""
         key = self.memory[0].key
-        shape = len(self.memory), 2, rows, key.shape[1], capacity, key.shape[3]
-        # A CPU would compile a bfloat16 kernel for every length that the text passes through.
-        self.cache = key.new_empty(shape, dtype=torch.float32 if key.is_cpu else None)
+        layers, heads, width = len(self.memory), key.shape[1], key.shape[3]
+        if key.is_cpu:
+            # In bfloat16 it would compile a kernel for every length that the text passes through.
+            # Stored token by token, the part that is filled lies together.
+            self.cache = torch.empty(layers, 2, capacity, rows, heads, width).movedim(2, 4)
+        else:
+            self.cache = key.new_empty(layers, 2, rows, heads, capacity, width)
         self.length = 0
 
     def keep_queries(self, rows: int, capacity: int) -> None:
@@ -82,7 +89,7 @@ class DecoderState:
         targets = (rows != torch.arange(len(rows), device=rows.device)).nonzero()[:, 0]
         sources = rows[targets]
         filled = self.cache[:, :, :, :, : self.length]
-        filled.index_copy_(2, targets, filled.index_select(2, sources))
+        filled[:, :, targets] = filled[:, :, sources]
         self.cache = self.cache[:, :, : len(rows)]
         if self.queries is not None:
             self.queries[:, targets, : self.length] = self.queries[:, sources, : self.length]

@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from asr.checkpoint import SpeechModel
 from asr.features import FRAMES_PER_SECOND
+from asr.model.padding import Sample
 from asr.search.beam import Hypothesis, Request, search
 from asr.search.filters import BanTokens, FavourPhrases, LogitFilter
 from asr.text.characters import BOUNDARY
@@ -45,9 +46,8 @@ class EncodedBatch:
         log_mel: Tensor,
         lengths: Tensor,
         options: Options,
-        silence_stride: int = 1,
+        sample: Sample | None = None,
     ) -> None:
-        """`silence_stride` is as for the encoder."""
         self.model, self.options, self.device = model, options, log_mel.device
         self.decoder, self.tokenizer = model.network.decoder, model.tokenizer
         self.frame_seconds = model.network.encoder.subsampling.factor / FRAMES_PER_SECOND
@@ -58,7 +58,7 @@ class EncodedBatch:
             log_mel,
             lengths,
             with_ctc=model.ctc_transcribes,
-            silence_stride=silence_stride,
+            sample=sample,
         )
 
     def language_scores(self) -> NDArray[np.float32]:

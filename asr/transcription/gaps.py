@@ -26,8 +26,7 @@ def find_gaps(reading: Reading) -> list[tuple[int, int]]:
     is_speech = window.speech >= SPEECH_PROBABILITY
     is_speech[: window.shared[0]] = is_speech[len(window) - window.shared[1] :] = False
     spoken = np.r_[0, np.cumsum(is_speech)] * FRAME_SECONDS
-    is_word = np.array([has_letters(piece) or not piece for piece in reading.pieces])
-    tokens = (reading.timing.peaks[is_word] / FRAME_SECONDS).astype(int).clip(max=len(window))
+    tokens = (reading.word_peaks / FRAME_SECONDS).astype(int).clip(max=len(window))
     phrases = window.speech_runs(PHRASE_PAUSE_SECONDS).tolist() if task == "transcribe" else []
     gaps = []
     for before, after in pairwise([-len(window), *tokens.tolist(), 2 * len(window)]):

@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -11,7 +12,9 @@ from asr import hardware
 from asr.checkpoint import SpeechModel, load_checkpoint
 from asr.errors import AsrError
 from asr.model.packing import pack_linears
+from asr.transcription.options import writes_characters
 from asr.transcription.recognizer import Recognizer
+from asr.transcription.sinks import find_sinks
 from asr.transcription.sources import DEFAULT_MODEL, find_model
 from asr.whisper.convert import load_whisper
 
@@ -34,12 +37,14 @@ def load(
         torch.backends.cudnn.allow_tf32 = False  # Otherwise convolutions keep only 10 bits.
     loaded.front_end.to(device)
     dtype = torch.float32 if exact else hardware.inference_dtype(device)
-    if dtype == torch.bfloat16 and loaded.network.config.is_narrow:
-        dtype = torch.float32  # Its kernels need no compiling for each new shape.
     loaded.network.requires_grad_(False)
     if dtype == torch.bfloat16:
         pack_linears(loaded.network)
+        if loaded.network.config.is_narrow:
+            dtype = torch.float32  # Its attention then needs no kernels compiled for each shape.
     loaded.network.to(device, dtype)
+    if not exact and not writes_characters(loaded):
+        loaded = replace(loaded, sinks=find_sinks(loaded))
     return Recognizer(loaded, exact=exact)
 
 

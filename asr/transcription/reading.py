@@ -13,7 +13,7 @@ from asr.transcription.decoding import EncodedBatch
 from asr.transcription.languages import Scores
 from asr.transcription.options import Options
 from asr.transcription.scheduling import in_batches
-from asr.transcription.silence import padded, silence_stride
+from asr.transcription.silence import padded, sample_of
 
 # Nobody speaks this fast, even in a script of which each letter takes three tokens.
 TOKENS_PER_SECOND = 50
@@ -29,8 +29,7 @@ def score_languages(model: SpeechModel, attempts: Sequence[Attempt]) -> list[Sco
 
 def encode(model: SpeechModel, attempts: Sequence[Attempt], options: Options) -> EncodedBatch:
     clips = [padded(model, attempt) for attempt in attempts]
-    stride = max(silence_stride(model, attempt) for attempt in attempts)
-    return EncodedBatch(model, *model.front_end.log_mel(clips), options, stride)
+    return EncodedBatch(model, *model.front_end.log_mel(clips), options, sample_of(model, attempts))
 
 
 def _read_batch(model: SpeechModel, attempts: list[Attempt], options: Options) -> list[Reading]:

@@ -104,11 +104,11 @@ class Recognizer:
                 if scores := reading.language_scores:
                     turn.job.tally.count(scores, reading.attempt.window.speech_seconds)
             for turn, reading in results:
-                verdict = review(self.model, reading, turn.job.tally)
-                if isinstance(verdict, Reading):
-                    turn.readings.append(verdict)
-                else:
-                    waiting += [(turn, attempt) for attempt in verdict]
+                for part in review(self.model, reading, turn.job.tally):
+                    if isinstance(part, Reading):
+                        turn.readings.append(part)
+                    else:
+                        waiting.append((turn, part))
         return [
             turn.job.accept(turn.readings, None if turn.last else turn.attempts[-1].window.end)
             for turn in turns

@@ -12,7 +12,7 @@ from asr.transcription.languages import LanguageTally
 from asr.transcription.options import translates_utterances, writes_characters
 from asr.transcription.silence import padded_length
 from asr.transcription.speech import SURE_CONTRAST
-from asr.transcription.windows import frames_in
+from asr.transcription.windows import Window, frames_in
 
 # Where the detector was unsure and nothing stands out, the model can rule that nobody spoke.
 NO_SPEECH_PROBABILITY = 0.6
@@ -28,14 +28,14 @@ REACH = frames_in(0.5)  # Of a cut, from the edge of a gap
 RETRY_BEAM_SIZE = 5
 
 
-def review(model: SpeechModel, reading: Reading, tally: LanguageTally) -> Reading | list[Attempt]:
-    """The reading that stands, or the attempts that are to take its place."""
+def review(model: SpeechModel, reading: Reading, tally: LanguageTally) -> list[Reading | Attempt]:
+    """What stands of a reading, and the attempts that are to take the place of the rest."""
     attempt = reading.attempt
     if attempt.final:
-        return reading
+        return [reading]
     hinted = attempt.hinted
     if hinted and is_respelling(hinted.text, reading.text, hinted.attempt.options.hints):
-        return hinted
+        return [hinted]
     attempt = replace(attempt, hinted=None)
     window, language = attempt.window, reading.language
     if attempt.options.vad and _is_no_speech(reading):
@@ -45,17 +45,27 @@ def review(model: SpeechModel, reading: Reading, tally: LanguageTally) -> Readin
     attempt = replace(attempt, options=replace(attempt.options, language=language))
     if language != reading.language:
         return [attempt]
-    retries, gaps = [], find_gaps(reading)
-    has_fault = bool(gaps) or not reading.hypothesis.ended or _is_crowded(reading)
+    gaps, went_astray = find_gaps(reading), not reading.hypothesis.ended or _is_crowded(reading)
+    has_fault = bool(gaps) or went_astray
     full = replace(attempt, padded_in_full=True)
     could_pad = padded_length(model, attempt) < padded_length(model, full)
     if could_pad and window.seconds < SHORT_SECONDS and (has_fault or _repeats(reading)):
-        retries = [full]
-    elif has_fault:
-        retries = _another_way(model, attempt, gaps)
-    if not retries and uses_hints(reading.text, attempt.options.hints):
-        retries = [replace(attempt, options=attempt.options.without_hints(), hinted=reading)]
-    return retries or reading
+        return [full]
+    if has_fault and (retries := _another_way(model, attempt, gaps)):
+        first, *rest = retries
+        if rest and not went_astray and _ends_within(reading, first.window):
+            return [*review(model, replace(reading, attempt=first), tally), *rest]
+        return [*retries]
+    if uses_hints(reading.text, attempt.options.hints):
+        return [replace(attempt, options=attempt.options.without_hints(), hinted=reading)]
+    return [reading]
+
+
+def _ends_within(reading: Reading, opening: Window) -> bool:
+    """Whether the decoder stopped early, so that its text is that of the window's opening."""
+    peaks = reading.word_peaks
+    is_within = len(peaks) > 0 and peaks[-1] < opening.seconds and not opening.shared[1]
+    return is_within and reading.attempt.options.task == "transcribe"
 
 
 def _is_no_speech(reading: Reading) -> bool:

@@ -7,8 +7,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
+import numpy as np
 import torch
 
+from asr.audio import SAMPLE_RATE
 from asr.checkpoint import SpeechModel
 from asr.errors import AsrError
 from asr.features import HOP_LENGTH
@@ -17,7 +19,7 @@ from asr.transcription.attempts import Attempt
 from asr.transcription.decoding import token_limits
 from asr.transcription.lanes import in_lanes, lane_count
 from asr.transcription.options import Options
-from asr.transcription.silence import padded_length, silence_stride
+from asr.transcription.silence import padded_length
 
 # Bounds on a batch: the bytes of cross-attention memory, and the rows that the decoder steps.
 CPU_BATCH_BYTES = 320e6
@@ -28,6 +30,8 @@ BATCH_ROWS = {"cpu": 640, "cuda": 2560}
 CPU_LEAST_FILL, NARROW_LEAST_FILL = 0.7, 0.3
 CPU_FEWEST_WINDOWS = 8
 FEWEST_FOR_LANES = 6
+# In a window of this length, attention makes each second cost twice what it does in a short one.
+DOUBLE_COST_SECONDS = 25
 
 Result = TypeVar("Result")
 Work = Callable[[SpeechModel, list[Attempt], Options], list[Result]]
@@ -51,19 +55,18 @@ def batches(model: SpeechModel, lengths: dict[int, int], options: Options) -> It
 
 
 def in_batches(work: Work[Result], model: SpeechModel, attempts: Sequence[Attempt]) -> list[Result]:
-    """What comes of each attempt. The lanes are dealt like shares."""
+    """What comes of each attempt."""
     lengths = [padded_length(model, attempt) for attempt in attempts]
 
     def plan(places: list[int]) -> list[tuple[list[int], Options]]:
-        groups: defaultdict[tuple[Options, int, bool], dict[int, int]] = defaultdict(dict)
+        groups: defaultdict[tuple[Options, bool], dict[int, int]] = defaultdict(dict)
         for place in places:
             own = attempts[place]
             # Attempts in different languages can share a batch.
-            kind = replace(own.options, language=None), silence_stride(model, own), own.final
-            groups[kind][place] = lengths[place]
+            groups[replace(own.options, language=None), own.final][place] = lengths[place]
         return [
             (batch, options)
-            for (options, _, _), group in groups.items()
+            for (options, _), group in groups.items()
             for batch in batches(model, group, options)
         ]
 
@@ -72,13 +75,21 @@ def in_batches(work: Work[Result], model: SpeechModel, attempts: Sequence[Attemp
         found = _within_memory(work, model, [attempts[place] for place in batch], options)
         return dict(zip(batch, found, strict=True))
 
-    order = sorted(range(len(attempts)), key=lengths.__getitem__)
-    fills_lanes = len(order) >= FEWEST_FOR_LANES and not model.network.config.is_narrow
-    lanes = lane_count(model.front_end.mean.device) if fills_lanes else 1
     results: dict[int, Result] = {}
-    for found in in_lanes(run, [plan(order[lane::lanes]) for lane in range(lanes)]):
+    for found in in_lanes(run, [plan(places) for places in _shares(model, lengths)]):
         results |= found
     return [results[place] for place in range(len(attempts))]
+
+
+def _shares(model: SpeechModel, lengths: list[int]) -> list[list[int]]:
+    """The places for each lane: as much work as the others have, in lengths that are alike."""
+    if len(lengths) < FEWEST_FOR_LANES or model.network.config.is_narrow:
+        return [list(range(len(lengths)))]
+    lanes = lane_count(model.front_end.mean.device)
+    order, seconds = np.argsort(lengths), np.sort(lengths) / SAMPLE_RATE
+    work = seconds * (1 + seconds / DOUBLE_COST_SECONDS)
+    lane_of = ((work.cumsum() - work / 2) / work.sum() * lanes).astype(int)
+    return [order[lane_of == lane].tolist() for lane in range(lanes)]
 
 
 def _within_memory(

@@ -52,6 +52,23 @@ def test_a_window_that_goes_wrong_is_decoded_again(tiny, recording, wer, sabotag
     assert not result.missing
 
 
+def test_what_came_before_an_early_stop_is_not_decoded_again(
+    tiny, recording, wer, sabotage, monkeypatch
+):
+    tokenizer, real, starts = tiny.model.tokenizer, reading.encode, []
+
+    def encode(model, attempts, options):
+        starts.extend(attempt.window.start for attempt in attempts)
+        return real(model, attempts, options)
+
+    monkeypatch.setattr(reading, "encode", encode)
+    opening = tiny.transcribe(recording, language="en").segments[0]
+    starts.clear()
+    sabotage(tokenizer.end, len(tokenizer.encode(opening.text)), searches=1)
+    assert wer(tiny.transcribe(recording, language="en").text) < 0.06
+    assert starts == pytest.approx([0, opening.end], abs=1)
+
+
 def test_a_loop_that_never_clears_is_cut_short(tiny, clips, sabotage):
     sabotage(tiny.model.tokenizer.encode("no")[0], step=2, searches=100)
     assert basic(tiny.transcribe(clips[0], language="en").text) == "the morning no"

@@ -1,0 +1,65 @@
+"""Where in a window of silence Whisper's attention comes to rest.
+
+Most of what attention gives to the padding goes to about a hundred frames, its sinks. They stand at
+the same positions whatever is said, so one pass over a silent window finds them for a model.
+"""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import torch
+from huggingface_hub.constants import HF_ASSETS_CACHE
+from numpy.typing import NDArray
+
+from asr import atomic
+from asr.audio import SAMPLE_RATE
+from asr.checkpoint import SpeechModel
+from asr.errors import AsrError
+from asr.model.attention import split_heads
+from asr.model.kernels import attention_weights
+from asr.transcription.encoding import encode_frames
+
+FOLDER = Path(HF_ASSETS_CACHE, "asr", "sinks")
+# The front end sets the level of silence by a clip's peak, so the window opens on a little noise.
+NOISE_SAMPLES, NOISE_LEVEL = SAMPLE_RATE // 4, 0.01
+# A sink draws this many times the usual frame's attention. Few frames are near the line.
+SINK_PULL = 10
+
+
+def find_sinks(model: SpeechModel) -> NDArray[np.int64]:
+    shares = _attention_to_silence(model)
+    return np.flatnonzero(shares > SINK_PULL * np.median(shares))
+
+
+def _attention_to_silence(model: SpeechModel) -> NDArray[np.float32]:
+    """The share that each position draws. A large model takes seconds, so it is kept on disk."""
+    digest = hashlib.sha256()
+    for weight in model.network.parameters():
+        digest.update(weight.flatten()[:256].float().cpu().numpy().tobytes())
+    path = FOLDER / f"{digest.hexdigest()}.npy"
+    with suppress(OSError, ValueError, EOFError):
+        return np.load(path)
+    shares = _measure(model)
+    with suppress(AsrError), atomic.replacing(path) as draft, draft.open("wb") as file:
+        np.save(file, shares)
+    return shares
+
+
+@torch.inference_mode()
+def _measure(model: SpeechModel) -> NDArray[np.float32]:
+    network, tokenizer = model.network, model.tokenizer
+    samples = np.zeros(round(model.window_seconds * SAMPLE_RATE), np.float32)
+    samples[:NOISE_SAMPLES] = np.random.default_rng(0).normal(0, NOISE_LEVEL, NOISE_SAMPLES)
+    log_mel, lengths = model.front_end.log_mel([samples])
+    state = encode_frames(model.front_end, network, log_mel, lengths, with_ctc=False).state
+    prompt = tokenizer.prompt("en" if tokenizer.language_tokens else None, "transcribe")
+    state.keep_queries(1, len(prompt))
+    network.decoder(torch.tensor([prompt], device=log_mel.device), state)
+    assert state.queries is not None
+    weights = [
+        attention_weights(split_heads(queries, 1, network.config.heads)[0], layer.key)
+        for queries, layer in zip(state.queries, state.memory, strict=True)
+    ]
+    return torch.cat(weights).float().mean((0, 1, 2)).cpu().numpy()
