@@ -24,7 +24,7 @@ from asr.transcription.options import writes_characters
 WHOLE_FRAMES = 25
 # The even sample takes at least this share, which trades time for closeness to the full window.
 EVEN_SHARE = 0.014
-TINY_EVEN_SHARE, TINY_WIDTH = 0.45, 384  # whisper-tiny's encoder leans on all of its silence.
+TINY_EVEN_SHARE, TINY_WIDTH = 0.6, 384  # whisper-tiny's encoder leans on all of its silence.
 # Lengths go by steps, as a CPU compiles its kernels for each.
 STEP_FRAMES = 32
 

@@ -62,11 +62,11 @@ def test_what_came_before_an_early_stop_is_not_decoded_again(
         return real(model, attempts, options)
 
     monkeypatch.setattr(reading, "encode", encode)
-    opening = tiny.transcribe(recording, language="en").segments[0]
+    opening = tiny.transcribe(recording, language="en").segments[:-1]
     starts.clear()
-    sabotage(tokenizer.end, len(tokenizer.encode(opening.text)), searches=1)
+    sabotage(tokenizer.end, sum(len(tokenizer.encode(own.text)) for own in opening), searches=1)
     assert wer(tiny.transcribe(recording, language="en").text) < 0.06
-    assert starts == pytest.approx([0, opening.end], abs=1)
+    assert starts == pytest.approx([0, opening[-1].end], abs=1)
 
 
 def test_a_loop_that_never_clears_is_cut_short(tiny, clips, sabotage):
