@@ -1,125 +1,15 @@
-"""Linear layers whose weights are laid out once for a CPU's kernels."""
-
-from functools import cache, reduce
+"""Which of the layers in `linears` takes the place of each of a network's."""
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import nn
 
+from asr.model.linears import Int8Linear, MixedInt8Linear, NarrowLinear, PackedLinear, StepLinear
 from asr.model.network import Network
 
 # int8 multiplies twice as fast as bfloat16 and has half the bytes to read, but its input has to
 # be rounded first. That pays for wide layers that read frames, and in a step for large layers.
 INT8_LEAST_WIDTH = 512  # Rounding costs the narrower whisper-tiny five times as much as base.
 INT8_LEAST_STEP_WEIGHTS = 1_500_000
-INT8_STEPS = 127
-
-
-class PackedLinear(nn.Module):
-    """A plain layer lays its weight out at every call, which is most of the work for few rows."""
-
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        super().__init__()
-        self.out_features = len(weight)
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(weight)
-        self.bias = None if bias is None else bias.to(weight.dtype)
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise.default(
-            rows, self.packed, self.bias, "none", [], ""
-        )
-
-
-class NarrowLinear(PackedLinear):
-    """Compiling a kernel for its shape takes longer than a small product, so shapes must recur."""
-
-    ROW_STEP = 64
-
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        super().__init__(weight, bias)
-        self.plain = weight.data
-
-    def forward(self, rows: Tensor) -> Tensor:
-        count = rows.shape[:-1].numel()
-        if count < self.ROW_STEP:
-            return F.linear(rows, self.plain, self.bias)
-        padded = F.pad(rows.reshape(count, -1), (0, 0, 0, -count % self.ROW_STEP))
-        return super().forward(padded)[:count].view(*rows.shape[:-1], -1)
-
-
-class StepLinear(PackedLinear):
-    """For a few rows, reading the weight is all the work, and in int8 there is half as much.
-
-    More rows meet the same rounded weight, in bfloat16.
-    """
-
-    FEW_ROWS = 4
-
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        rounded, scales = _rounded(weight)
-        super().__init__((rounded * scales[:, None]).bfloat16(), bias)
-        self.rounded, self.scales = rounded, scales.bfloat16()
-
-    def forward(self, rows: Tensor) -> Tensor:
-        *shape, width = rows.shape
-        if rows.numel() > self.FEW_ROWS * width:
-            return super().forward(rows)
-        sums = torch._weight_int8pack_mm(rows.reshape(-1, width), self.rounded, self.scales)
-        return (sums if self.bias is None else sums.add_(self.bias)).view(*shape, -1)
-
-
-class Int8Linear(nn.Module):
-    """Each row of the weight and of the input has its own scale, so batch mates never meet."""
-
-    ZERO = 128  # The kernel takes unsigned input.
-
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        super().__init__()
-        self.out_features = len(weight)
-        rounded, scales = _rounded(weight)
-        self.packed = torch.ops.onednn.qlinear_prepack(rounded, None)
-        self.scales = scales / INT8_STEPS
-        self.zero_points = torch.zeros(len(weight), dtype=torch.long)
-        self.bias = None if bias is None else bias.bfloat16()
-        # From 2²³ on a float32 has no fraction, and its lowest byte counts the units.
-        self.offset = torch.full(weight.shape[1:], 2.0**23 + self.ZERO)
-
-    def forward(self, rows: Tensor) -> Tensor:
-        # Without its sign bit a float sorts as an integer does, and that is four times as quick.
-        bits = (rows.view(torch.int16) & 0x7FFF).amax(-1, keepdim=True)
-        return self._multiply(rows.float(), bits.view(torch.bfloat16))
-
-    def _multiply(self, rows: Tensor, peaks: Tensor) -> Tensor:
-        """Overwrites `rows`, which are float32. The result has the type of `peaks`."""
-        torch.addcmul(self.offset, rows, INT8_STEPS / peaks.float().clamp(min=1e-12), out=rows)
-        rounded = rows.view(torch.int32).to(torch.uint8)
-        sums = torch.ops.onednn.qlinear_pointwise.default(
-            *(rounded, 1.0, self.ZERO, self.packed, self.scales, self.zero_points),
-            *(None, 1.0, 0, peaks.dtype, "none", [], ""),  # No bias, rescaling or activation
-        )
-        if self.bias is None:
-            return sums.mul_(peaks)
-        return torch.addcmul(self.bias, sums, peaks, out=sums)
-
-
-class MixedInt8Linear(Int8Linear):
-    """In a decoder a few channels are so loud that rounding would lose the others.
-
-    Turning input and weight by the same rotation spreads them out, and leaves the product as it is.
-    """
-
-    CHANNELS = 64  # Are mixed with each other
-
-    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
-        super().__init__(self._mixed(weight), bias)
-        self.dtype = dtype
-
-    def forward(self, rows: Tensor) -> Tensor:
-        mixed = self._mixed(rows)
-        return self._multiply(mixed, mixed.abs().amax(-1, keepdim=True)).to(self.dtype)
-
-    def _mixed(self, rows: Tensor) -> Tensor:
-        return (rows.float().reshape(-1, self.CHANNELS) @ _hadamard(self.CHANNELS)).view(rows.shape)
 
 
 def pack_linears(network: Network) -> None:
@@ -159,21 +49,3 @@ def _prepare_output(network: Network) -> None:
     gains = some.std(0, correction=0).clamp(min=1e-6).sqrt()
     output.weight = nn.Parameter(weight.div_(gains), requires_grad=False)
     norm.weight.data, norm.bias.data = norm.weight * gains, norm.bias * gains
-
-
-def _rounded(weight: Tensor) -> tuple[Tensor, Tensor]:
-    """In int8, with a float32 scale for each row that bfloat16 can hold exactly."""
-    rounded, scales = torch.empty(weight.shape, dtype=torch.int8), torch.empty(len(weight))
-    # A few rows at a time stay in the cache, and leave no second copy of a large layer.
-    blocks = (tensor.split(256) for tensor in (weight, rounded, scales))
-    for given, steps, scale in zip(*blocks, strict=True):
-        scale.copy_((given.abs().amax(1).float().clamp_(min=1e-12) / INT8_STEPS).bfloat16())
-        steps.copy_((given / scale[:, None]).round_())
-    return rounded, scales
-
-
-@cache
-def _hadamard(size: int) -> Tensor:
-    """A rotation that gives every channel an equal share of each. `size` is a power of two."""
-    pair = torch.tensor([[1.0, 1.0], [1.0, -1.0]])
-    return reduce(torch.kron, [pair] * (size.bit_length() - 1)) / size**0.5

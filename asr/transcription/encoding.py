@@ -37,7 +37,7 @@ def encode_frames(
     head = network.ctc_head if with_ctc else None
     memory: list[Memory] = []
     outputs = []
-    for rows in _shares(counts.tolist(), ENCODER_FRAMES[log_mel.device.type]):
+    for rows in _chunks(counts.tolist(), ENCODER_FRAMES[log_mel.device.type]):
         features = front_end.normalize(log_mel[rows, : int(lengths[rows].max())], lengths[rows])
         own = sample and Sample(*(part[rows, : int(counts[rows].max())] for part in sample))
         encoded, _ = network.encoder(features, lengths[rows], own)
@@ -52,7 +52,8 @@ def encode_frames(
     return Encoded(state, counts, head(torch.cat(outputs), counts) if head else None)
 
 
-def _shares(counts: list[int], most_frames: int) -> Iterator[slice]:
+def _chunks(counts: list[int], most_frames: int) -> Iterator[slice]:
+    """Rows that have at most this many frames when they are padded to one length."""
     start = 0
     while start < len(counts):
         size = max(1, most_frames // max(counts[start:]))

@@ -6,13 +6,8 @@ import torch
 import torch.nn.functional as F
 
 from asr import hardware
-from asr.model.packing import (
-    Int8Linear,
-    MixedInt8Linear,
-    NarrowLinear,
-    StepLinear,
-    pack_linears,
-)
+from asr.model.linears import Int8Linear, MixedInt8Linear, NarrowLinear, StepLinear
+from asr.model.packing import pack_linears
 
 pytestmark = pytest.mark.skipif(
     not hardware.has_bfloat16(torch.device("cpu")), reason="the processor has no bfloat16"
