@@ -57,7 +57,7 @@ class VoiceDetector(nn.Module):
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         """The probability of speech in each frame of `samples`, which start with a margin.
 
-        Their number is a multiple of `FRESH_FRAMES`.
+        The frames come in whole runs of `FRESH_FRAMES`.
         There are two opinions, (2, frames): with the memory in `state`, and with a short one.
         """
         frames = samples.unfold(0, MARGIN + FRAME_LENGTH, FRAME_LENGTH)

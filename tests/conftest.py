@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 import torch
@@ -20,6 +21,13 @@ TINY_SHAPE = {
     "subsampling_channels": 8,
 }
 NO_AUGMENTATION = {"speed": 0, "tempo": 0, "frequency_masks": 0, "time_masks_per_second": 0}
+
+
+def pytest_configure(config):
+    """What is measured of a model is measured anew, and stays out of the user's cache."""
+    folder = TemporaryDirectory()
+    os.environ["HF_ASSETS_CACHE"] = folder.name
+    config.add_cleanup(folder.cleanup)
 
 
 def pytest_runtest_setup(item):

@@ -6,8 +6,8 @@ from torch import nn
 from asr.model.linears import Int8Linear, MixedInt8Linear, NarrowLinear, PackedLinear, StepLinear
 from asr.model.network import Network
 
-# int8 multiplies twice as fast as bfloat16 and has half the bytes to read, but its input has to
-# be rounded first. That pays for wide layers that read frames, and in a step for large layers.
+# int8 multiplies twice as fast as bfloat16 and has half the bytes to read. Rounding the input as
+# well as the weight pays for wide layers that read frames, and in a step for large layers.
 INT8_LEAST_WIDTH = 512  # Rounding costs the narrower whisper-tiny five times as much as base.
 INT8_LEAST_STEP_WEIGHTS = 1_500_000
 

@@ -11,7 +11,6 @@ class Positions(nn.Module):
 
     def __init__(self, rows: int, width: int) -> None:
         super().__init__()
-        self.rows = rows
         self.table = nn.Parameter(sinusoids(rows, width)) if rows else None
 
     def forward(

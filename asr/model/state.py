@@ -54,7 +54,8 @@ class DecoderState:
         if key.is_cpu:
             # In bfloat16 it would compile a kernel for every length that the text passes through.
             # Stored token by token, the part that is filled lies together.
-            self.cache = torch.empty(layers, 2, capacity, rows, heads, width).movedim(2, 4)
+            stored = key.new_empty(layers, 2, capacity, rows, heads, width, dtype=torch.float32)
+            self.cache = stored.movedim(2, 4)
         else:
             self.cache = key.new_empty(layers, 2, rows, heads, capacity, width)
         self.length = 0

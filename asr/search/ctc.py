@@ -10,7 +10,7 @@ from asr.text.characters import BOUNDARY
 FLOOR = -40.0
 # A product of this many of them stays a normal float64.
 BLOCK_FRAMES = 16
-FEW_SUMS = 4000
+FEW_SUMS = 4000  # Are done sooner than blocks can be set up
 
 
 class CtcPrefixScorer:

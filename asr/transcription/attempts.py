@@ -18,6 +18,7 @@ class Attempt:
     window: Window
     options: Options
     padded_in_full: bool = False  # To Whisper's 30 s, rather than a little past the speech
+    is_glance: bool = False  # At the language only
     final: bool = False  # Whatever comes of it stands.
     splits: int = 0  # How often it has been cut in two with no gap to show where
     hinted: "Reading | None" = None  # What came of it with hints, which this try is to confirm

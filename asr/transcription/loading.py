@@ -14,7 +14,7 @@ from asr.errors import AsrError
 from asr.model.packing import pack_linears
 from asr.transcription.options import writes_characters
 from asr.transcription.recognizer import Recognizer
-from asr.transcription.sinks import find_sinks
+from asr.transcription.sinks import find_sinks, sinks_file
 from asr.transcription.sources import DEFAULT_MODEL, find_model
 from asr.whisper.convert import load_whisper
 
@@ -38,13 +38,14 @@ def load(
     loaded.front_end.to(device)
     dtype = torch.float32 if exact else hardware.inference_dtype(device)
     loaded.network.requires_grad_(False)
+    file = None if exact or writes_characters(loaded) else sinks_file(loaded.network, dtype)
     if dtype == torch.bfloat16:
         pack_linears(loaded.network)
         if loaded.network.config.is_narrow:
             dtype = torch.float32  # Its attention then needs no kernels compiled for each shape.
     loaded.network.to(device, dtype)
-    if not exact and not writes_characters(loaded):
-        loaded = replace(loaded, sinks=find_sinks(loaded))
+    if file is not None:
+        loaded = replace(loaded, sinks=find_sinks(loaded, file))
     return Recognizer(loaded, exact=exact)
 
 

@@ -26,7 +26,7 @@ class _Passage:
     def opening(self) -> Attempt:
         window = self.attempt.window
         start = max(0, window.passages[0, 0] - LEAD_IN_FRAMES)
-        return replace(self.attempt, window=window[start : start + OPENING_FRAMES])
+        return replace(self.attempt, window=window[start : start + OPENING_FRAMES], is_glance=True)
 
     def language(self) -> str:
         return self.tally.choose(self.scores, self.attempt.window.speech_seconds)

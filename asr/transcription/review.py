@@ -13,6 +13,7 @@ from asr.transcription.options import translates_utterances, writes_characters
 from asr.transcription.silence import padded_length
 from asr.transcription.speech import SURE_CONTRAST
 from asr.transcription.windows import Window, frames_in
+from asr.transcription.words import SENTENCE_END
 
 # Where the detector was unsure and nothing stands out, the model can rule that nobody spoke.
 NO_SPEECH_PROBABILITY = 0.6
@@ -21,6 +22,8 @@ SHORT_SECONDS, REPEAT_TOKENS = 10, 5
 
 # This many tokens in so little time were never said.
 CROWD_TOKENS, CROWD_SECONDS = 8, 0.12
+
+LAST_WORD_SECONDS = 0.6  # Of speech, after its last token is heard best
 
 MOST_SPLITS = 3
 SHORTEST_SPLIT_SECONDS = 3.0
@@ -53,7 +56,7 @@ def review(model: SpeechModel, reading: Reading, tally: LanguageTally) -> list[R
         return [full]
     if has_fault and (retries := _another_way(model, attempt, gaps)):
         first, *rest = retries
-        if rest and not went_astray and _ends_within(reading, first.window):
+        if rest and not went_astray and _covers(reading, first.window):
             return [*review(model, replace(reading, attempt=first), tally), *rest]
         return [*retries]
     if uses_hints(reading.text, attempt.options.hints):
@@ -61,11 +64,14 @@ def review(model: SpeechModel, reading: Reading, tally: LanguageTally) -> list[R
     return [reading]
 
 
-def _ends_within(reading: Reading, opening: Window) -> bool:
-    """Whether the decoder stopped early, so that its text is that of the window's opening."""
+def _covers(reading: Reading, opening: Window) -> bool:
+    """Whether the decoder stopped early, at the end of a sentence with which the opening ends."""
     peaks = reading.word_peaks
-    is_within = len(peaks) > 0 and peaks[-1] < opening.seconds and not opening.shared[1]
-    return is_within and reading.attempt.options.task == "transcribe"
+    if reading.attempt.options.task != "transcribe" or opening.shared[1] or not len(peaks):
+        return False
+    rest = opening[frames_in(peaks[-1]) :]
+    is_last_word = len(rest) > 0 and rest.speech_seconds < LAST_WORD_SECONDS
+    return is_last_word and bool(SENTENCE_END.search(reading.text))
 
 
 def _is_no_speech(reading: Reading) -> bool:

@@ -24,7 +24,7 @@ from asr.transcription.options import writes_characters
 WHOLE_FRAMES = 25
 # The even sample takes at least this share, which trades time for closeness to the full window.
 EVEN_SHARE = 0.014
-TINY_EVEN_SHARE, TINY_WIDTH = 0.6, 384  # whisper-tiny's encoder leans on all of its silence.
+TINY_EVEN_SHARE, TINY_WIDTH = 0.6, 384  # whisper-tiny's text leans on all of its silence.
 # Lengths go by steps, as a CPU compiles its kernels for each.
 STEP_FRAMES = 32
 
@@ -33,7 +33,7 @@ def padded_length(model: SpeechModel, attempt: Attempt) -> int:
     if writes_characters(model):
         return len(attempt.window.samples)
     config, kept = model.network.config, len(_kept_places(model, attempt))
-    share = TINY_EVEN_SHARE if config.width <= TINY_WIDTH else EVEN_SHARE
+    share = TINY_EVEN_SHARE if config.width <= TINY_WIDTH and not attempt.is_glance else EVEN_SHARE
     steps = math.ceil((kept + share * (config.encoder_positions - kept)) / STEP_FRAMES)
     return min(steps * STEP_FRAMES, config.encoder_positions) * _frame_length(model)
 

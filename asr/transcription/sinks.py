@@ -19,42 +19,43 @@ from asr.checkpoint import SpeechModel
 from asr.errors import AsrError
 from asr.model.attention import split_heads
 from asr.model.kernels import attention_weights
+from asr.model.network import Network
 from asr.transcription.encoding import encode_frames
 
-FOLDER = Path(HF_ASSETS_CACHE, "asr", "sinks")
+METHOD_VERSION = 1  # Files made in another way must have other names.
 # The front end sets the level of silence by a clip's peak, so the window opens on a little noise.
 NOISE_SAMPLES, NOISE_LEVEL = SAMPLE_RATE // 4, 0.01
 # A sink draws this many times the usual frame's attention. Few frames are near the line.
 SINK_PULL = 10
 
 
-def find_sinks(model: SpeechModel) -> NDArray[np.int64]:
-    shares = _attention_to_silence(model)
-    return np.flatnonzero(shares > SINK_PULL * np.median(shares))
-
-
-def _attention_to_silence(model: SpeechModel) -> NDArray[np.float32]:
-    """The share that each position draws. A large model takes seconds, so it is kept on disk."""
-    digest = hashlib.sha256()
-    for weight in model.network.parameters():
+def sinks_file(network: Network, dtype: torch.dtype) -> Path:
+    """Where those of a network are kept. It must still have its plain layers."""
+    digest = hashlib.sha256(f"{METHOD_VERSION} {dtype}".encode())
+    for weight in network.parameters():
         digest.update(weight.flatten()[:256].float().cpu().numpy().tobytes())
-    path = FOLDER / f"{digest.hexdigest()}.npy"
+    return Path(HF_ASSETS_CACHE, "asr", "sinks", f"{digest.hexdigest()}.npy")
+
+
+def find_sinks(model: SpeechModel, file: Path) -> NDArray[np.int64]:
+    """A large model takes seconds over this, so the answer is kept in the file if it can be."""
     with suppress(OSError, ValueError, EOFError):
-        return np.load(path)
-    shares = _measure(model)
-    with suppress(AsrError), atomic.replacing(path) as draft, draft.open("wb") as file:
-        np.save(file, shares)
-    return shares
+        return np.load(file)
+    shares = _attention_to_silence(model)
+    sinks = np.flatnonzero(shares > SINK_PULL * np.median(shares))
+    with suppress(AsrError), atomic.replacing(file) as draft, draft.open("wb") as stream:
+        np.save(stream, sinks)
+    return sinks
 
 
 @torch.inference_mode()
-def _measure(model: SpeechModel) -> NDArray[np.float32]:
+def _attention_to_silence(model: SpeechModel) -> NDArray[np.float32]:
     network, tokenizer = model.network, model.tokenizer
     samples = np.zeros(round(model.window_seconds * SAMPLE_RATE), np.float32)
     samples[:NOISE_SAMPLES] = np.random.default_rng(0).normal(0, NOISE_LEVEL, NOISE_SAMPLES)
     log_mel, lengths = model.front_end.log_mel([samples])
     state = encode_frames(model.front_end, network, log_mel, lengths, with_ctc=False).state
-    prompt = tokenizer.prompt("en" if tokenizer.language_tokens else None, "transcribe")
+    prompt = tokenizer.prompt("en" if tokenizer.language_tokens else None, model.task)
     state.keep_queries(1, len(prompt))
     network.decoder(torch.tensor([prompt], device=log_mel.device), state)
     assert state.queries is not None

@@ -17,7 +17,7 @@ LONGEST_TOKEN_SECONDS = 2.0
 STRAY_SECONDS = 0.1
 # A pause this long ends a segment, and so does the end of a sentence.
 SEGMENT_PAUSE_SECONDS = 0.6
-_SENTENCE_END = re.compile(r"[.?!。？！।؟…][\"'”’»」』)]*$")
+SENTENCE_END = re.compile(r"[.?!。？！।؟…][\"'”’»」』)]*$")
 _ABBREVIATION = re.compile(
     r"\W*(Mr|Mrs|Ms|Dr|Prof|St|Mme|Sr|Sra|Jr|Nr|vs|[A-HJ-Z]|\w(\.\w)+|\d{1,2})\."
 )
@@ -83,7 +83,7 @@ def _stretches(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
     for place, (word, following) in enumerate(pairwise(words), start=1):
         can_part = following.word[0].isspace() or not following.word[0].isascii()
         if following.start - word.end >= SEGMENT_PAUSE_SECONDS or (
-            can_part and _SENTENCE_END.search(word.word) and not _ABBREVIATION.fullmatch(word.word)
+            can_part and SENTENCE_END.search(word.word) and not _ABBREVIATION.fullmatch(word.word)
         ):
             yield words[start:place]
             start = place

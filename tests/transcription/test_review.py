@@ -69,6 +69,15 @@ def test_what_came_before_an_early_stop_is_not_decoded_again(
     assert starts == pytest.approx([0, opening[-1].end], abs=1)
 
 
+@pytest.mark.parametrize("short_by", [2, 3, 4])
+def test_no_word_is_lost_to_a_stop_near_the_end_of_a_sentence(tiny, recording, sabotage, short_by):
+    tokenizer, whole = tiny.model.tokenizer, tiny.transcribe(recording, language="en")
+    opening = sum(len(tokenizer.encode(own.text)) for own in whole.segments[:-1])
+    sabotage(tokenizer.end, opening - short_by, searches=1)
+    errors = asr.score([whole.text], [tiny.transcribe(recording, language="en").text])
+    assert (errors.deletions, errors.insertions) == (0, 0)
+
+
 def test_a_loop_that_never_clears_is_cut_short(tiny, clips, sabotage):
     sabotage(tiny.model.tokenizer.encode("no")[0], step=2, searches=100)
     assert basic(tiny.transcribe(clips[0], language="en").text) == "the morning no"

@@ -1,15 +1,16 @@
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
-import asr
 from asr.transcription import silence, sinks
 from asr.transcription.attempts import Attempt
 from asr.transcription.options import Options
 from asr.transcription.reading import encode
 from asr.transcription.windows import Window
+from asr.whisper.tokenizer import Tuning
 
 ENGLISH = Options(language="en")
 
@@ -49,20 +50,30 @@ def test_the_sinks_bring_the_decoder_closer_to_the_full_window(tiny, samples, cl
     assert divergence(tiny.model) < min(0.02, divergence(misplaced))
 
 
-def test_sinks_are_measured_once_and_again_if_their_file_is_damaged(tiny, tmp_path, monkeypatch):
-    measured, measure = [], sinks._measure
-    monkeypatch.setattr(sinks, "FOLDER", tmp_path)
-    monkeypatch.setattr(sinks, "_measure", lambda model: measured.append(1) or measure(model))
-    first, second = sinks.find_sinks(tiny.model), sinks.find_sinks(tiny.model)
-    assert 30 < len(first) < 200
-    assert len(measured) == 1
-    [file] = tmp_path.iterdir()
-    file.write_bytes(file.read_bytes()[:200])
-    assert first.tolist() == second.tolist() == sinks.find_sinks(tiny.model).tolist()
-    assert len(measured) == 2
+def test_sinks_are_read_from_their_file_unless_it_is_damaged(tiny, tmp_path):
+    file = tmp_path / "sinks.npy"
+    np.save(file, [7])
+    assert sinks.find_sinks(tiny.model, file).tolist() == [7]
+    file.write_bytes(file.read_bytes()[:-1])
+    found = sinks.find_sinks(tiny.model, file).tolist()
+    assert 30 < len(found) < 200
+    assert np.load(file).tolist() == found
 
 
-def test_a_model_loads_where_its_sinks_cannot_be_kept(tmp_path, monkeypatch):
+def test_sinks_are_found_where_they_cannot_be_kept(tiny, tmp_path):
     (tmp_path / "file").touch()
-    monkeypatch.setattr(sinks, "FOLDER", tmp_path / "file" / "sinks")
-    assert len(asr.load("tiny").model.sinks) > 30
+    assert len(sinks.find_sinks(tiny.model, tmp_path / "file" / "sinks.npy")) > 30
+
+
+def test_a_network_with_one_layer_changed_has_its_own_file(random_network):
+    network, same, tuned = (random_network() for _ in range(3))
+    tuned.encoder.blocks[1].attention.layer.query_key_value.weight.mul_(1.01)
+    files = [sinks.sinks_file(own, torch.float32) for own in (network, same, tuned)]
+    assert files[0] == files[1] != files[2]
+
+
+def test_a_model_that_only_translates_english_has_sinks(tiny, tmp_path):
+    tokenizer = copy(tiny.model.tokenizer)
+    tokenizer.tuning = Tuning("translate", {"en": "de"})
+    model = replace(tiny.model, tokenizer=tokenizer, task="translate")
+    assert len(sinks.find_sinks(model, tmp_path / "sinks.npy")) > 30
