@@ -38,7 +38,8 @@ class NarrowLinear(PackedLinear):
         count = rows.shape[:-1].numel()
         if count < self.ROW_STEP:
             return F.linear(rows, self.plain, self.bias)
-        padded = F.pad(rows.reshape(count, -1), (0, 0, 0, -count % self.ROW_STEP))
+        padded = rows.new_empty(count + -count % self.ROW_STEP, rows.shape[-1])
+        padded[:count], padded[count:] = rows.flatten(0, -2), 0
         return super().forward(padded)[:count].view(*rows.shape[:-1], -1)
 
 

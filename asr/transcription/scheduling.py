@@ -22,12 +22,12 @@ from asr.transcription.options import Options
 from asr.transcription.silence import padded_length
 
 # Bounds on a batch: the bytes of cross-attention memory, and the rows that the decoder steps.
-CPU_BATCH_BYTES = 320e6
+CPU_BATCH_BYTES = 280e6
 DEEP_DECODER_LAYERS = 12  # Such a decoder gets three times that, to share its weights among rows.
 GPU_MEMORY_SHARE = 0.4
 BATCH_ROWS = {"cpu": 640, "cuda": 2560}
 # A CPU reads the padding of a batch's memory at every step, and the weights once for all its rows.
-CPU_LEAST_FILL, NARROW_LEAST_FILL = 0.7, 0.3
+CPU_LEAST_FILL, NARROW_LEAST_FILL = 0.7, 0.2
 CPU_FEWEST_WINDOWS = 8
 FEWEST_FOR_LANES = 6
 # In a window of this length, attention makes each second cost twice what it does in a short one.
