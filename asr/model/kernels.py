@@ -10,7 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-FEW_QUERIES = 16
+# Up to this many queries, the scores are small enough for plain products to be the quicker.
+FEW_QUERIES = 200
 # With this many scores, a head repays the calls that it takes to work on it alone.
 LARGE_HEAD_SCORES = 400 * 400
 
@@ -27,7 +28,7 @@ def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Te
     elif query.dtype == torch.bfloat16 and _goes_by_head(query, key, bias):
         return _attend_by_head(query, key, value, bias)
     else:
-        # In bfloat16 or for few queries, plain products are several times as fast as the kernel.
+        # In bfloat16 or for few queries, plain products are faster than the fused kernel.
         mixed = attention_weights(query, key, bias) @ value
     return mixed.transpose(1, 2).flatten(2)
 
