@@ -29,7 +29,7 @@ def set_up_cpu(threads: int | None, *, training: bool = False) -> None:
     # oneDNN compiles a kernel for each shape, and keeps up to a megabyte with it. A corpus's batch
     # shapes come round again. Those of a long recording do not, and would only fill the memory.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192" if training else "128")
-    os.environ.setdefault("LRU_CACHE_CAPACITY", "1024" if training else "128")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "1024" if training else "32")
     if platform.libc_ver()[0] == "glibc":
         # By default glibc hands each large tensor back to the kernel, and the next one then
         # page-faults its way in again. Keep freed memory for reuse instead.

@@ -22,7 +22,7 @@ from asr.transcription.words import segment_of, sentences, timed_words
 from asr.voice import FRAME_SECONDS
 
 # A job hands in this much speech at a time, whatever else is being decoded.
-TURN_SECONDS = 300
+TURN_SECONDS = 330
 # Where there is little speech, a turn ends all the same, as if this share had been speech.
 SPARSE_SHARE = 0.25
 BLOCK_SAMPLES = 10 * SAMPLE_RATE

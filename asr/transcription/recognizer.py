@@ -18,6 +18,8 @@ from asr.transcription.transcript import Segment, Transcript, Update
 
 # This much speech is gathered before decoding. More makes better batches and takes more memory.
 POOL_SECONDS = {"cpu": 900, "cuda": 3600}
+# So many turns of a long recording count as that much, however little speech they have.
+POOL_TURNS = {"cpu": 2, "cuda": 8}
 
 
 @dataclass
@@ -116,13 +118,14 @@ class Recognizer:
 
     def _updates(self, sources: Iterable[AudioSource], options: Options) -> Iterator[Update]:
         pool: list[Turn] = []
-        seconds = 0.0
+        kind, fill = self.model.front_end.mean.device.type, 0.0
         for place, source in enumerate(sources):
             job = Job(self.model, source, options, exact=self.exact, place=place)
             while not job.is_read:
                 pool.append(Turn.of(job))
-                seconds += pool[-1].seconds if job.is_read else job.turn_seconds
-                if seconds >= POOL_SECONDS[self.model.front_end.mean.device.type]:
+                turn = pool[-1]
+                fill += turn.seconds / POOL_SECONDS[kind] if turn.last else 1 / POOL_TURNS[kind]
+                if fill >= 1:
                     yield from self.take_turns(pool)
-                    pool, seconds = [], 0.0
+                    pool, fill = [], 0.0
         yield from self.take_turns(pool)
