@@ -23,6 +23,30 @@ class Cost:
     peak_megabytes: float
 
 
+class MemoryWatch:
+    """A process's peak from now on. The system's own figure covers its life and its parent's."""
+
+    def __init__(self, process: psutil.Process, poll_seconds: float = POLL_SECONDS) -> None:
+        self._peak_bytes, self._stopped = 0, threading.Event()
+        self._thread = threading.Thread(
+            target=self._poll, args=(process, poll_seconds), daemon=True
+        )
+        self._thread.start()
+
+    def stop(self) -> float:
+        """The peak in megabytes, from at least one look."""
+        self._stopped.set()
+        self._thread.join()
+        return self._peak_bytes / 1e6
+
+    def _poll(self, process: psutil.Process, poll_seconds: float) -> None:
+        with suppress(psutil.Error):
+            while True:
+                self._peak_bytes = max(self._peak_bytes, process.memory_info().rss)
+                if self._stopped.wait(poll_seconds):
+                    return
+
+
 class Process:
     """A child whose diagnostics go to a file, and are shown only if it fails."""
 
@@ -37,8 +61,7 @@ class Process:
                 stderr=diagnostics,
                 encoding="utf-8",
             )
-        self.peak_bytes = 0
-        threading.Thread(target=self._watch_memory, daemon=True).start()
+        self.memory = MemoryWatch(psutil.Process(self.child.pid))
 
     def ask(self, line: str) -> str:
         print(line, file=self.child.stdin, flush=True)
@@ -49,15 +72,7 @@ class Process:
         self.child.stdout.read()
         if self.child.wait():
             self._fail()
-        return Cost(time.perf_counter() - self.start, self.peak_bytes / 1e6)
-
-    def _watch_memory(self) -> None:
-        """The system's own record of a child's peak starts from that of its parent."""
-        with suppress(psutil.Error):
-            child = psutil.Process(self.child.pid)
-            while resident := child.memory_info().rss:
-                self.peak_bytes = max(self.peak_bytes, resident)
-                time.sleep(POLL_SECONDS)
+        return Cost(time.perf_counter() - self.start, self.memory.stop())
 
     def _fail(self) -> str:
         last_lines = self.console.read_text(errors="replace").splitlines()[-20:]

@@ -13,7 +13,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import cycle, islice
@@ -22,7 +21,7 @@ from pathlib import Path
 import psutil
 import soundfile
 import speech_sets
-from measuring import Cost, Process, print_table
+from measuring import Cost, MemoryWatch, Process, print_table
 from server_client import Server, form, serving
 from speech_sets import Speech
 
@@ -76,24 +75,10 @@ class Corpus:
 
 
 def cost_of(work: Callable[[], object], process: psutil.Process) -> Cost:
-    """The kernel's own figure for the peak would be that of the process's whole life."""
-    sizes, is_done = [0], False
-
-    def watch() -> None:
-        with suppress(psutil.NoSuchProcess):
-            while not is_done or len(sizes) == 1:
-                sizes.append(process.memory_info().rss)
-                time.sleep(MEMORY_INTERVAL_SECONDS)
-
-    with ThreadPoolExecutor(1) as watcher:
-        watcher.submit(watch)
-        start = time.perf_counter()
-        try:
-            work()
-        finally:
-            is_done = True
-        seconds = time.perf_counter() - start
-    return Cost(seconds, max(sizes) / 1e6)
+    memory = MemoryWatch(process, MEMORY_INTERVAL_SECONDS)
+    start = time.perf_counter()
+    work()
+    return Cost(time.perf_counter() - start, memory.stop())
 
 
 def command_costs(corpus: Corpus, flags: Sequence[str], *, is_small: bool) -> Costs:
