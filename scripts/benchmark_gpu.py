@@ -15,11 +15,11 @@ import torch
 import transformers
 from measuring import print_table
 
+from asr.families.whisper.convert import convert
 from asr.search.beam import Request, search
 from asr.search.filters import BanTokens
 from asr.search.options import SearchOptions
 from asr.transcription.encoding import encode_frames
-from asr.whisper.convert import convert
 
 # Width, encoder layers, decoder layers and mels
 SHAPES = {"base": (512, 6, 6, 80), "small": (768, 12, 12, 80), "turbo": (1280, 32, 4, 128)}

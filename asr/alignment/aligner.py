@@ -20,7 +20,7 @@ from asr.text.files import read_text
 from asr.transcription.options import resolve_options
 from asr.transcription.recognizer import Recognizer
 from asr.transcription.transcript import Transcript
-from asr.voice import speech_probabilities
+from asr.vad.silero import speech_probabilities
 
 # About this share of the work is the transcription.
 HEARING_SHARE = 0.7

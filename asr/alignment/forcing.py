@@ -20,8 +20,8 @@ from asr.transcription.recognizer import Recognizer
 from asr.transcription.scheduling import batches
 from asr.transcription.silence import padded_length
 from asr.transcription.transcript import Word
-from asr.transcription.windows import Window
 from asr.transcription.words import timed_words
+from asr.vad.windows import Window
 
 # This many pieces are held at a time. More make better batches and take more memory.
 POOL_PIECES = 16

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from asr.alignment.letters import UNKNOWN, Letters, Seconds, folded
 from asr.transcription.transcript import Span, Transcript, Word
-from asr.transcription.windows import PAUSE_PROBABILITY, frames_in
-from asr.voice import FRAME_SECONDS, Floats, runs
+from asr.vad.silero import FRAME_SECONDS, Floats, runs
+from asr.vad.windows import PAUSE_PROBABILITY, frames_in
 
 # Farther than this from any word, the detector was fooled by music or noise.
 REACH_FRAMES = frames_in(1.5)

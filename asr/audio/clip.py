@@ -22,6 +22,7 @@ class Clip:
     path: Path
     offset: float = 0.0
     duration: float | None = None
+    channel: int | None = None  # From 0. By default the channels are mixed.
 
 
 class DamagedAudioError(AudioError):

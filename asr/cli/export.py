@@ -18,10 +18,10 @@ def export(model: str, output: Path, half: bool) -> None:
     """
     import torch
 
+    from asr.families.hub import find_model
+    from asr.families.whisper.export import save_whisper
+    from asr.families.whisper.tokenizer import WhisperTokenizer
     from asr.transcription.loading import read_model
-    from asr.transcription.sources import find_model
-    from asr.whisper.export import save_whisper
-    from asr.whisper.tokenizer import WhisperTokenizer
 
     if output.exists() and not (output.is_dir() and not any(output.iterdir())):
         raise AsrError(f"{output}: is not an empty folder; choose another --output")

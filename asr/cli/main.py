@@ -43,7 +43,7 @@ class StandardError(logging.Handler):
         "token_normalize_func": lambda name: name.replace("_", "-"),
     },
 )
-@click.version_option(package_name="asr")
+@click.version_option(package_name="asr-toolkit")
 def main() -> None:
     """Train speech recognition, transcribe recordings and score the result."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows is not UTF-8 by default.

@@ -8,7 +8,7 @@ import click
 
 from asr.cli.flags import flag_group, was_given
 from asr.cli.language_names import language_code
-from asr.transcription.sources import DEFAULT_MODEL
+from asr.families.hub import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from asr.transcription.recognizer import Recognizer

@@ -23,7 +23,7 @@ from asr.transcription.attempts import Attempt
 from asr.transcription.loading import load
 from asr.transcription.options import resolve_options, writes_characters
 from asr.transcription.reading import encode
-from asr.transcription.windows import Window
+from asr.vad.windows import Window
 
 BATCH_ROWS = 12
 FEWEST_ROWS = 6

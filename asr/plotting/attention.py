@@ -26,7 +26,7 @@ from asr.transcription.attempts import Attempt
 from asr.transcription.options import resolve_options
 from asr.transcription.reading import read_all
 from asr.transcription.recognizer import Recognizer
-from asr.transcription.windows import Window
+from asr.vad.windows import Window
 
 logger = logging.getLogger(__name__)
 

@@ -16,9 +16,9 @@ from asr import atomic
 from asr.checkpoint import SpeechModel, save_checkpoint, save_tensors
 from asr.config import flattened
 from asr.errors import AsrError
+from asr.families.whisper.export import save_whisper
 from asr.training.config import TrainingConfig
 from asr.training.progress import Progress, Tally
-from asr.whisper.export import save_whisper
 
 # These may change between sittings. A new length or time limit reopens a finished run.
 LIMITS = ("epochs", "max_minutes")

@@ -13,6 +13,7 @@ from asr.checkpoint import SpeechModel
 from asr.corpus.feature_cache import FeatureCache
 from asr.corpus.manifest import Utterance
 from asr.errors import AsrError
+from asr.families.whisper.tokenizer import Tuning, WhisperTokenizer, whisper_code
 from asr.features import FRAMES_PER_SECOND, FrontEnd
 from asr.metrics.writing_systems import written_in
 from asr.model.network import Network
@@ -24,7 +25,6 @@ from asr.training.data import Corpus, most_frames
 from asr.training.validation import stack_for_decoding
 from asr.transcription.decoding import EncodedBatch
 from asr.transcription.options import Options
-from asr.whisper.tokenizer import Tuning, WhisperTokenizer, whisper_code
 
 logger = logging.getLogger(__name__)
 

@@ -16,6 +16,7 @@ from asr.checkpoint import SpeechModel
 from asr.config import updated
 from asr.corpus.feature_cache import FeatureCache, shared_recordings
 from asr.errors import AsrError
+from asr.families.hub import find_model
 from asr.training.config import TrainingConfig
 from asr.training.data import Corpus, read_corpus
 from asr.training.defaults import resolve_config, with_source
@@ -29,7 +30,6 @@ from asr.training.schedule import Schedule
 from asr.training.start import fit_statistics, starting_model
 from asr.training.team import Team, join_team
 from asr.transcription.loading import read_model
-from asr.transcription.sources import find_model
 
 logger = logging.getLogger(__name__)
 

@@ -12,6 +12,7 @@ from asr.corpus.batching import group_by_length, stack_frames
 from asr.corpus.feature_cache import FeatureCache
 from asr.corpus.manifest import Utterance
 from asr.errors import AudioError
+from asr.families.whisper.tokenizer import WhisperTokenizer
 from asr.features import FRAMES_PER_SECOND
 from asr.metrics.error_rate import ErrorRate
 from asr.metrics.scoring import score
@@ -21,7 +22,6 @@ from asr.training.data import most_frames
 from asr.training.team import Team
 from asr.transcription.decoding import decode_batch
 from asr.transcription.options import resolve_options
-from asr.whisper.tokenizer import WhisperTokenizer
 
 BATCH_SECONDS = 800
 METRICS = {"transcribe": ("cer", "wer"), "translate": ("chrf", "bleu")}

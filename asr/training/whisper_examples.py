@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from asr.checkpoint import SpeechModel
 from asr.corpus.batching import Indices, Target
 from asr.corpus.manifest import Utterance
+from asr.families.whisper.tokenizer import MOST_HINT_TOKENS, WhisperTokenizer, whisper_code
 from asr.features import FRAMES_PER_SECOND
 from asr.training.config import TrainingConfig
 from asr.training.examples import Epoch, Example, Reading
-from asr.whisper.tokenizer import MOST_HINT_TOKENS, WhisperTokenizer, whisper_code
 
 # Shares of the windows. The rest hold as many utterances as fit, which costs far less for each.
 SINGLE_SHARE = 0.5

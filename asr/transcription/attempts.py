@@ -10,7 +10,7 @@ from asr.text.words import has_letters
 from asr.transcription.languages import Scores
 from asr.transcription.options import Options
 from asr.transcription.timing import Timing
-from asr.transcription.windows import Window
+from asr.vad.windows import Window
 
 
 @dataclass(frozen=True)

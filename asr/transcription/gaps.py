@@ -6,8 +6,8 @@ import numpy as np
 
 from asr.text.words import has_letters
 from asr.transcription.attempts import Reading
-from asr.transcription.windows import frames_in
-from asr.voice import FRAME_SECONDS
+from asr.vad.silero import FRAME_SECONDS
+from asr.vad.windows import frames_in
 
 SPEECH_PROBABILITY = 0.7
 # This much speech between two tokens was skipped. A translation follows the speech only loosely.

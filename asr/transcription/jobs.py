@@ -17,9 +17,9 @@ from asr.transcription.languages import LanguageTally
 from asr.transcription.options import Options, translates_utterances, writes_characters
 from asr.transcription.planning import plan_attempts
 from asr.transcription.transcript import Segment, Span, Transcript, Update, Word
-from asr.transcription.windows import Window
 from asr.transcription.words import segment_of, sentences, timed_words
-from asr.voice import FRAME_SECONDS
+from asr.vad.silero import FRAME_SECONDS
+from asr.vad.windows import Window
 
 # A job hands in this much speech at a time, whatever else is being decoded.
 TURN_SECONDS = 330

@@ -11,12 +11,12 @@ from safetensors import SafetensorError
 from asr import hardware
 from asr.checkpoint import SpeechModel, load_checkpoint
 from asr.errors import AsrError
+from asr.families.hub import DEFAULT_MODEL, find_model
+from asr.families.whisper.convert import load_whisper
 from asr.model.packing import pack_linears
 from asr.transcription.options import writes_characters
 from asr.transcription.recognizer import Recognizer
 from asr.transcription.sinks import find_sinks, sinks_file
-from asr.transcription.sources import DEFAULT_MODEL, find_model
-from asr.whisper.convert import load_whisper
 
 
 def load(

@@ -10,7 +10,7 @@ from asr.checkpoint import SpeechModel
 from asr.transcription.attempts import Attempt
 from asr.transcription.languages import LanguageTally, Scores
 from asr.transcription.reading import score_languages
-from asr.transcription.windows import PASSAGE_PAUSE_SECONDS, Window, frames_in
+from asr.vad.windows import PASSAGE_PAUSE_SECONDS, Window, frames_in
 
 # A passage's first seconds nearly always tell. One that seems foreign is then heard out.
 OPENING_FRAMES = frames_in(3.2)

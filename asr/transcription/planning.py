@@ -7,10 +7,10 @@ import numpy as np
 
 from asr.audio import SAMPLE_RATE, Samples
 from asr.checkpoint import SpeechModel
-from asr.transcription import speech
 from asr.transcription.attempts import Attempt
 from asr.transcription.options import Options, translates_utterances, writes_characters
-from asr.transcription.windows import PAUSE_PROBABILITY, Window
+from asr.vad import chunking
+from asr.vad.windows import PAUSE_PROBABILITY, Window
 
 # No word is shorter, or this close to digital silence.
 SHORTEST_SECONDS = 0.05
@@ -24,7 +24,7 @@ QUICK_WINDOW_SECONDS = 20
 def plan_attempts(
     model: SpeechModel, blocks: Iterator[Samples], options: Options, *, exact: bool
 ) -> Iterator[Attempt]:
-    head, seconds = [speech.NOTHING.samples], 0.0
+    head, seconds = [chunking.NOTHING.samples], 0.0
     while seconds <= model.window_seconds and (block := next(blocks, None)) is not None:
         head.append(block)
         seconds += len(block) / SAMPLE_RATE
@@ -44,14 +44,16 @@ def _windows(
     """`seconds` have been read so far: all of the recording, or more than a window of it."""
     is_long = seconds > model.window_seconds
     screens = options.vad and (is_long or seconds > ONE_WORD_SECONDS)
-    margin = speech.MARGIN_FRAMES if is_long else speech.CLIP_MARGIN_FRAMES
-    pieces = speech.find_speech(blocks, margin) if screens else speech.all_as_speech(blocks)
+    margin = chunking.MARGIN_FRAMES if is_long else chunking.CLIP_MARGIN_FRAMES
+    pieces = chunking.find_speech(blocks, margin) if screens else chunking.all_as_speech(blocks)
     is_shortened = is_long and not exact and not writes_characters(model)
-    windows = speech.pack(pieces, QUICK_WINDOW_SECONDS if is_shortened else model.window_seconds)
+    windows = chunking.pack(pieces, QUICK_WINDOW_SECONDS if is_shortened else model.window_seconds)
     if is_long and writes_characters(model):
-        windows = (part for own in windows for part in speech.utterances(own, model.window_seconds))
+        windows = (
+            part for own in windows for part in chunking.utterances(own, model.window_seconds)
+        )
     if translates_utterances(model, options):
         windows = (own.own_part() for own in windows)
     if screens:
-        return (own for own in windows if not speech.is_false_alarm(own))
+        return (own for own in windows if not chunking.is_false_alarm(own))
     return (own for own in windows if not options.vad or own.speech.max() >= PAUSE_PROBABILITY)

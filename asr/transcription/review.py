@@ -11,9 +11,9 @@ from asr.transcription.hints import is_respelling, uses_hints
 from asr.transcription.languages import LanguageTally
 from asr.transcription.options import translates_utterances, writes_characters
 from asr.transcription.silence import padded_length
-from asr.transcription.speech import SURE_CONTRAST
-from asr.transcription.windows import Window, frames_in
 from asr.transcription.words import SENTENCE_END
+from asr.vad.chunking import SURE_CONTRAST
+from asr.vad.windows import Window, frames_in
 
 # Where the detector was unsure and nothing stands out, the model can rule that nobody spoke.
 NO_SPEECH_PROBABILITY = 0.6

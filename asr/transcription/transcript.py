@@ -34,6 +34,7 @@ class Segment:
     transcript: str | None = None  # Beside a translation, if the model also writes what was said
     line: int | None = None  # Of a known text that was aligned
     match: Verdict | None = None
+    speaker: str | None = None  # From its channel, or from a diarizer's turns
 
 
 @dataclass(frozen=True)

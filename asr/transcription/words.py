@@ -7,8 +7,8 @@ from itertools import accumulate, pairwise
 from asr.text.words import has_letters, split_words
 from asr.transcription.timing import Timing
 from asr.transcription.transcript import Segment, Word
-from asr.transcription.windows import Window
-from asr.voice import FRAME_SECONDS
+from asr.vad.silero import FRAME_SECONDS
+from asr.vad.windows import Window
 
 # No token has a pause this long in it, or lasts much longer than this.
 PAUSE_SECONDS = 0.2

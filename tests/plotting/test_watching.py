@@ -4,8 +4,8 @@ import torch
 import transformers
 
 import asr
+from asr.families.hub import find_model
 from asr.plotting.watching import attention_maps
-from asr.transcription.sources import find_model
 
 
 @pytest.fixture(scope="module")

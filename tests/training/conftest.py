@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 
-from asr.transcription.sources import find_model
+from asr.families.hub import find_model
 
 
 @pytest.fixture(scope="session")

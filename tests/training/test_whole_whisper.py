@@ -14,12 +14,12 @@ import asr
 from asr.cli.main import main
 from asr.corpus.batching import NO_TARGET, make_batch
 from asr.corpus.manifest import Utterance, write_manifest
+from asr.families.hub import find_model
+from asr.families.whisper.export import published_weights
 from asr.training.config import TrainingConfig
 from asr.training.whisper_examples import WhisperWindows
 from asr.transcription.loading import read_model
 from asr.transcription.options import resolve_options
-from asr.transcription.sources import find_model
-from asr.whisper.export import published_weights
 
 TRANSLATIONS = ["火車又誤點", "請關窗戶"]
 

@@ -5,8 +5,8 @@ import asr
 from asr.text.chinese import script_of_text
 from asr.transcription.languages import LanguageTally
 from asr.transcription.timing import Timing
-from asr.transcription.windows import Window
 from asr.transcription.words import timed_words
+from asr.vad.windows import Window
 
 GERMAN = "Heute Morgen ist der Zug wieder viel zu spät gekommen, und ich habe lange gewartet."
 CHINESE = ["我们今天去学校学习。", "这个问题很难，请你再说一次。", "他们的国家有很多发展的机会。"]

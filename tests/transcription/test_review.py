@@ -11,7 +11,7 @@ from asr.text.normalize import basic
 from asr.transcription import reading
 from asr.transcription.decoding import EncodedBatch
 from asr.transcription.hints import is_respelling
-from asr.transcription.windows import Window
+from asr.vad.windows import Window
 
 
 @pytest.fixture

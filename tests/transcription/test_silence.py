@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import torch
 
+from asr.families.whisper.tokenizer import Tuning
 from asr.transcription import silence, sinks
 from asr.transcription.attempts import Attempt
 from asr.transcription.options import Options
 from asr.transcription.reading import encode
-from asr.transcription.windows import Window
-from asr.whisper.tokenizer import Tuning
+from asr.vad.windows import Window
 
 ENGLISH = Options(language="en")
 

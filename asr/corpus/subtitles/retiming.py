@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from asr import voice
 from asr.audio import SAMPLE_RATE, DamagedAudioError, stream_audio
 from asr.corpus.lengths import Length
 from asr.corpus.manifest import Problem, Row, SetAside, Utterance
 from asr.corpus.subtitles import edges, shifts
 from asr.corpus.subtitles.matching import Floats, Spans
 from asr.errors import AudioError
+from asr.vad import silero
 
 # With fewer of its cues placed than this, what did match is likely to be chance.
 LEAST_PLACED_SHARE = 0.5
@@ -52,9 +52,9 @@ def retime(cues: Sequence[Utterance]) -> Retimed:
         return Retimed(recording, rows, length, "cannot be read")
 
     given = np.array([(cue.offset, cue.offset + (cue.duration or 0)) for cue in cues])
-    placement = shifts.place(given, speech, voice.FRAME_SECONDS)
+    placement = shifts.place(given, speech, silero.FRAME_SECONDS)
     placed = np.flatnonzero(np.isfinite(placement.spans[:, 0]))
-    pauses = edges.find_pauses(speech, voice.FRAME_SECONDS)
+    pauses = edges.find_pauses(speech, silero.FRAME_SECONDS)
     spans = edges.move_to_pauses(placement.spans[placed], pauses).clip(0, length.seconds)
     least = np.maximum(LEAST_SPEECH_SECONDS, LEAST_SPEECH_SHARE * np.diff(spans)[:, 0])
     is_spoken = edges.speech_seconds(spans, pauses) >= least
@@ -78,14 +78,14 @@ def _listen(recording: str) -> tuple[Floats, Length]:
     """The probability of speech in each frame, up to any damage."""
     parts, sample_count, error = [np.zeros(0, np.float32)], 0, None
     try:
-        for samples, probabilities in voice.listen(stream_audio(recording)):
+        for samples, probabilities in silero.listen(stream_audio(recording)):
             parts.append(probabilities)
             sample_count += len(samples)
     except AudioError as failure:
         error = str(failure)
         sound_seconds = failure.seconds if isinstance(failure, DamagedAudioError) else 0
         sample_count = min(sample_count, round(sound_seconds * SAMPLE_RATE))
-    speech = np.concatenate(parts)[: -(-sample_count // voice.FRAME_LENGTH)]
+    speech = np.concatenate(parts)[: -(-sample_count // silero.FRAME_LENGTH)]
     return speech, Length(sample_count / SAMPLE_RATE, error)
 
 

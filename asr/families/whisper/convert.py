@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from asr.checkpoint import SpeechModel
+from asr.families.whisper.tokenizer import Tuning, WhisperTokenizer
 from asr.features import FeatureConfig, FrontEnd
 from asr.model.config import ModelConfig
 from asr.model.network import Network
-from asr.whisper.tokenizer import Tuning, WhisperTokenizer
 
 WINDOW_SECONDS = 30.0
 # What the Hugging Face layout has no place for. Only a model that was fine-tuned here has one.

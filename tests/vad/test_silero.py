@@ -5,7 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from asr.voice import FRAME_LENGTH, FRESH_FRAMES, MARGIN, VoiceDetector, speech_probabilities
+from asr.vad.silero import FRAME_LENGTH, FRESH_FRAMES, MARGIN, VoiceDetector, speech_probabilities
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.load")

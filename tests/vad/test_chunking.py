@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from asr.transcription.speech import find_speech, pack
-from asr.transcription.windows import Window
-from asr.voice import FRAME_LENGTH
+from asr.vad.chunking import find_speech, pack
+from asr.vad.silero import FRAME_LENGTH
+from asr.vad.windows import Window
 
 
 def random_speech(seed, frames):

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from asr import atomic
 from asr.checkpoint import SpeechModel, save_tensors
+from asr.families.whisper.convert import NAMES, STACKS, TUNING_FILE
+from asr.families.whisper.tokenizer import WhisperTokenizer
 from asr.model.network import Network
-from asr.whisper.convert import NAMES, STACKS, TUNING_FILE
-from asr.whisper.tokenizer import WhisperTokenizer
 
 # Training changes none of these. They are passed on if the published model has them.
 UNCHANGED_FILES = (

@@ -8,11 +8,11 @@ import transformers
 
 import asr
 from asr.audio import read_audio
+from asr.families.hub import find_model
 from asr.transcription.attempts import Attempt
 from asr.transcription.options import resolve_options
 from asr.transcription.reading import read_all
-from asr.transcription.sources import find_model
-from asr.transcription.windows import Window
+from asr.vad.windows import Window
 
 
 @pytest.fixture(scope="module")

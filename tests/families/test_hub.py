@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import asr
-from asr.transcription import sources
-from asr.transcription.sources import find_model
+from asr.families import hub
+from asr.families.hub import find_model
 
 CHECKPOINT = Path(__file__).parents[1] / "stored" / "checkpoint-1"
 REPOSITORY, COMMIT = "someone/words", "c0ffee" * 6 + "c0de"
@@ -58,14 +58,14 @@ def digest(content):
 def cache(tmp_path, monkeypatch):
     """An empty cache. What is not in it is not downloaded, but comes back as its own name."""
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr(sources, "_download", Path)
+    monkeypatch.setattr(hub, "_download", Path)
     return tmp_path
 
 
 def test_a_checkpoint_is_fetched_by_its_id_once_and_then_needs_no_hub(cache, samples):
     def find_in_a_new_process(port):
         code = (
-            "import sys; from asr.transcription.sources import find_model\n"
+            "import sys; from asr.families.hub import find_model\n"
             f"find_model({REPOSITORY!r}); print('huggingface_hub.hf_api' in sys.modules)"
         )
         places = {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_HUB_CACHE": str(cache)}

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from asr.audio import SAMPLE_RATE, Samples
-from asr.voice import FRAME_LENGTH, FRAME_SECONDS, Floats, gain_for
+from asr.vad.silero import FRAME_LENGTH, FRAME_SECONDS, Floats, gain_for
 
 # Below this probability of speech, a frame is part of a pause.
 PAUSE_PROBABILITY = 0.35

@@ -1,0 +1,20 @@
+"""The stated limits. Each is far above real use, and input past it is refused at once."""
+
+# Audio
+LOWEST_SAMPLE_RATE, HIGHEST_SAMPLE_RATE = 1_000, 768_000
+RECORDING_SECONDS = 1_000 * 3600  # For any time or duration that a file or a row states
+
+# Text
+LINE_CHARACTERS = 10_000_000  # Of one line or row of any text file
+
+# Search
+BEAM_SIZE = 1_000
+SEED = 2**63 - 1
+
+# Models that are trained here
+MODEL_WIDTH = 8_192
+MODEL_LAYERS = 256
+MODEL_PARAMETERS = 4_000_000_000
+
+# Hardware
+THREADS = 4_096
