@@ -21,12 +21,14 @@ __all__ = [
     "render",
     "score",
     "train",
+    "tune_process",
 ]
 
 # Imported on first use: torch takes seconds, which scoring and `asr --help` should not pay.
 _HOMES = {
     "asr.alignment.aligner": ["align"],
     "asr.formats": ["render"],
+    "asr.hardware": ["tune_process"],
     "asr.metrics.error_rate": ["ErrorRate"],
     "asr.metrics.scoring": ["score"],
     "asr.metrics.translation": ["TranslationScore"],
@@ -39,6 +41,7 @@ _HOMES = {
 if TYPE_CHECKING:
     from asr.alignment.aligner import align
     from asr.formats import render
+    from asr.hardware import tune_process
     from asr.metrics.error_rate import ErrorRate
     from asr.metrics.scoring import score
     from asr.metrics.translation import TranslationScore

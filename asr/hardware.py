@@ -3,9 +3,13 @@
 import ctypes
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
+from asr import limits
+from asr.cores import available_cores
 from asr.errors import AsrError
 
 
@@ -21,11 +25,48 @@ def choose_device(name: str | torch.device | None) -> torch.device:
     return torch.device(name)
 
 
+@contextmanager
+def using_threads(threads: int | None) -> Iterator[None]:
+    """Run the block on this many of torch's threads, and then put its count back.
+
+    None keeps the present count, unless that is more than the cores that this process may use.
+    """
+    before, wanted = torch.get_num_threads(), thread_count(threads)
+    if wanted != before:
+        torch.set_num_threads(wanted)
+    try:
+        yield
+    finally:
+        if torch.get_num_threads() != before:
+            torch.set_num_threads(before)
+
+
+def thread_count(threads: int | None) -> int:
+    """The count that was asked for, checked, or else the default."""
+    if threads is None:
+        # torch counts the machine's cores, and knows nothing of a container's quota.
+        return min(torch.get_num_threads(), available_cores())
+    if not isinstance(threads, int) or not 1 <= threads <= limits.THREADS:
+        raise AsrError(
+            f"threads must be 1 or more, and at most {limits.THREADS:,}, not {threads!r}"
+        )
+    return threads
+
+
 def set_up_cpu(threads: int | None, *, training: bool = False) -> None:
-    if threads is not None:
-        if threads < 1:
-            raise AsrError(f"threads must be 1 or more, not {threads}")
-        torch.set_num_threads(threads)
+    tune_process(training=training, threads=threads)
+
+
+def tune_process(*, training: bool = False, threads: int | None = None) -> None:
+    """Tune the whole process for speed and steady memory on a CPU, as the `asr` command does.
+
+    No other call in the library changes these settings. Call it once, before a model first runs.
+    It sets torch's thread count (by default no more than the cores that the process may use),
+    sizes oneDNN's kernel caches for transcription or for `training` unless the environment already
+    does, and tells glibc's allocator to keep freed memory for reuse. It cannot be undone.
+    """
+    if (count := thread_count(threads)) != torch.get_num_threads():
+        torch.set_num_threads(count)
     # oneDNN compiles a kernel for each shape, and keeps up to a megabyte with it. A corpus's batch
     # shapes come round again. Those of a long recording do not, and would only fill the memory.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192" if training else "128")
