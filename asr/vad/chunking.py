@@ -7,14 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asr.audio import Samples
-from asr.vad.silero import FRAME_LENGTH, FRAME_SECONDS, Floats, listen, runs, speech_probabilities
-from asr.vad.windows import (
-    PASSAGE_PAUSE_SECONDS,
-    PAUSE_PROBABILITY,
-    Window,
-    frames_in,
-    sums_around,
-)
+from asr.vad.frames import FRAME_LENGTH, FRAME_SECONDS, Floats, frames_in, runs, sums_around
+from asr.vad.silero import listen, speech_probabilities
+from asr.vad.windows import PASSAGE_PAUSE_SECONDS, PAUSE_PROBABILITY, Window
 
 # Speech is sure where it is this likely on average over a syllable.
 SURE_PROBABILITY, SYLLABLE_FRAMES = 0.6, 4

@@ -12,13 +12,11 @@ import safetensors.torch
 import torch
 import torch.nn.functional as F
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
-Floats = NDArray[np.float32]
+from asr.vad.frames import FRAME_LENGTH, Floats, runs
+from asr.vad.frames import FRAME_SECONDS as FRAME_SECONDS
 
-FRAME_LENGTH = 512
-FRAME_SECONDS = FRAME_LENGTH / 16_000
 # A frame is read with this many samples before it, and as many mirrored after it.
 MARGIN = 64
 # A recording is read in stretches of this many frames, whatever the size of its blocks.
@@ -94,11 +92,6 @@ def listen(blocks: Iterable[Floats]) -> Iterator[tuple[Floats, Floats]]:
 
 def speech_probabilities(blocks: Iterable[Floats]) -> Floats:
     return np.concatenate([np.zeros(0, np.float32), *(part for _, part in listen(blocks))])
-
-
-def runs(mask: NDArray[np.bool_]) -> NDArray[np.int64]:
-    """The start and the end of each run of true values: (runs, 2)."""
-    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
 
 
 def gain_for(peaks: Floats) -> Floats:

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from asr.audio import SAMPLE_RATE, Samples
-from asr.vad.silero import FRAME_LENGTH, FRAME_SECONDS, Floats, gain_for
+from asr.vad.frames import FRAME_LENGTH, FRAME_SECONDS, Floats, frames_in, sums_around
+from asr.vad.silero import gain_for
 
 # Below this probability of speech, a frame is part of a pause.
 PAUSE_PROBABILITY = 0.35
@@ -17,14 +18,6 @@ PASSAGE_PAUSE_SECONDS = 0.75
 CLEAR_PROBABILITY, CLEAR_FRAMES = 0.92, 6
 # A cut that finds no pause may go through a word, so both sides read this far past it.
 OVERLAP_SECONDS = 1.0
-
-
-def frames_in(seconds: float) -> int:
-    return int(seconds / FRAME_SECONDS)
-
-
-def sums_around(values: NDArray, width: int) -> NDArray[np.float64]:
-    return np.convolve(values, np.ones(width))[width // 2 :][: len(values)]
 
 
 @dataclass(frozen=True)
