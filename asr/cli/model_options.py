@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from asr.cli.flags import flag_group, was_given
-from asr.cli.language_names import language_code
 from asr.families.hub import DEFAULT_MODEL
+from asr.text.languages import language_code
 
 if TYPE_CHECKING:
     from asr.transcription.recognizer import Recognizer

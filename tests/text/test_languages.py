@@ -1,7 +1,7 @@
 from transformers.models.whisper.tokenization_whisper import LANGUAGES
 
-from asr.cli.language_names import language_code
 from asr.families.whisper.tokenizer import whisper_code
+from asr.text.languages import language_code
 
 
 def test_each_of_whispers_languages_is_found_by_its_name():
