@@ -2,20 +2,29 @@
 
 import json
 import math
+import numbers
 import os
+import reprlib
 import sys
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from asr import atomic
 from asr.audio import Clip
+from asr.limits import RECORDING_SECONDS
 from asr.text.files import UTF8, read_lines
+from asr.text.tags import without_tags
+
+# Unlike a number, each of these means the same channel to every tool.
+CHANNEL_NAMES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 
 
 @dataclass(frozen=True, slots=True)
 class Utterance:
+    """A row of a manifest: a stretch of a recording, and what is said in it."""
+
     audio_filepath: str  # Absolute. A million strings are far lighter than a million paths.
     text: str | None = None
     id: str | None = None
@@ -24,11 +33,12 @@ class Utterance:
     speaker: str | None = None
     language: str | None = None
     translation: str | None = None
+    channel: int | None = None  # From 0. By default the channels are mixed.
     origin: str = ""  # Where the row came from, as `file:line`.
 
     @property
     def clip(self) -> Clip:
-        return Clip(Path(self.audio_filepath), self.offset, self.duration)
+        return Clip(Path(self.audio_filepath), self.offset, self.duration, self.channel)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +68,13 @@ def read_manifest(path: Path) -> tuple[list[Utterance], list[Problem]]:
     return sift(row for _, row in read_rows(path))
 
 
+def from_rows(
+    rows: Iterable[Mapping[str, Any] | Utterance],
+) -> tuple[list[Utterance], list[Problem]]:
+    """As `read_manifest`, for rows in memory. Relative paths start at the working folder."""
+    return sift(row for _, row in parse_rows(rows))
+
+
 def sift(rows: Iterable[Row]) -> tuple[list[Utterance], list[Problem]]:
     utterances, problems = [], []
     for row in rows:
@@ -70,9 +87,32 @@ def sift(rows: Iterable[Row]) -> tuple[list[Utterance], list[Problem]]:
 
 def read_rows(path: Path, encoding: str = UTF8) -> Iterator[tuple[dict[str, Any], Row]]:
     """Each row as it was written, and what it means."""
-    folder = str(path.parent.resolve())
+    paths = _AudioPaths(path.parent.resolve(), Path.cwd())
     for number, line in read_lines(path, encoding):
-        yield _parse(line, folder, f"{path}:{number}")
+        origin = f"{path}:{number}"
+        try:
+            row = json_object(line)
+        except ValueError as error:
+            yield {}, Problem(origin, "malformed row", str(error))
+        else:
+            yield row, _parse(row, paths, origin)
+
+
+def parse_rows(
+    rows: Iterable[Mapping[str, Any] | Utterance],
+) -> Iterator[tuple[dict[str, Any], Row]]:
+    """As `read_rows`, for rows in memory."""
+    paths = _AudioPaths(Path.cwd())
+    for number, given in enumerate(rows, start=1):
+        origin = f"row {number}"
+        if isinstance(given, Utterance):
+            origin, given = given.origin or origin, {**asdict(given), "origin": None}
+        if not isinstance(given, Mapping):
+            yield {}, Problem(origin, "malformed row", f"not a mapping: {reprlib.repr(given)}")
+            continue
+        row = {key: _plain(value) for key, value in given.items()}
+        row = {key: value for key, value in row.items() if value is not None}
+        yield row, _parse(row, paths, origin)
 
 
 def write_manifest(path: Path, rows: Iterable[Utterance | SetAside]) -> None:
@@ -90,6 +130,7 @@ def write_manifest(path: Path, rows: Iterable[Utterance | SetAside]) -> None:
                 "audio_filepath": utterance.audio_filepath.removeprefix(prefix),
                 "offset": utterance.offset or None,
                 "duration": utterance.duration,
+                "channel": utterance.channel,
                 "text": utterance.text,
                 "translation": utterance.translation,
                 "speaker": utterance.speaker,
@@ -100,30 +141,81 @@ def write_manifest(path: Path, rows: Iterable[Utterance | SetAside]) -> None:
             file.write(json.dumps(given, ensure_ascii=False) + "\n")
 
 
-def _parse(line: str, folder: str, origin: str) -> tuple[dict[str, Any], Row]:
+def json_object(line: str, **options: Any) -> dict[str, Any]:
     try:
-        row = json.loads(line)
+        row = json.loads(line, **options)
     except json.JSONDecodeError as error:
-        return {}, Problem(origin, "malformed row", f"not JSON on one line ({error.msg})")
+        raise ValueError(f"not JSON on one line ({error.msg})") from error
+    except RecursionError as error:
+        raise ValueError("its JSON is nested too deeply") from error
+    except ValueError as error:
+        raise ValueError("has a number with too many digits") from error
     if not isinstance(row, dict):
-        return {}, Problem(origin, "malformed row", "not a JSON object")
+        raise ValueError("not a JSON object")
+    return row
+
+
+def checked_seconds(name: str, seconds: float) -> float:
+    if not 0 <= seconds <= RECORDING_SECONDS:
+        raise ValueError(
+            f"{name} must be from 0 to the limit of {RECORDING_SECONDS:,} seconds, "
+            f"not {reprlib.repr(seconds)}"
+        )
+    return float(seconds)
+
+
+class _AudioPaths:
+    """Makes paths absolute. As in NeMo, they may start at the manifest or where it is used."""
+
+    def __init__(self, *roots: Path) -> None:
+        self._roots = [os.path.join(root, "") for root in dict.fromkeys(roots)]  # noqa: PTH118
+        self._root_of: dict[str, str] = {}  # By folder, which spares a look at every file
+
+    def absolute(self, name: str) -> str:
+        if os.path.isabs(name):  # noqa: PTH117 (pathlib is far slower)
+            return name
+        if name.startswith("~/"):
+            return os.path.expanduser(name)  # noqa: PTH111
+        folder = name.rpartition("/")[0]
+        if folder not in self._root_of:
+            found = [root for root in self._roots if os.path.isfile(root + name)]  # noqa: PTH113
+            if not found:
+                return self._roots[0] + name
+            self._root_of[folder] = found[0]
+        return self._root_of[folder] + name
+
+
+def _parse(row: dict[str, Any], paths: _AudioPaths, origin: str) -> Row:
     try:
-        audio = _text(row, "audio_filepath")
-        if not audio:
+        audio = _text(row, "audio_filepath") or _text(row, "audio_filename")
+        if not audio or "\0" in audio:
             raise ValueError("has no audio_filepath")
-        return row, Utterance(
-            audio_filepath=os.path.join(folder, audio),  # noqa: PTH118 (pathlib is far slower)
-            text=_text(row, "text"),
+        text, translation = _text(row, "text"), _text(row, "translation")
+        return Utterance(
+            audio_filepath=paths.absolute(audio),
+            text=text and without_tags(text),
             id=_text(row, "id"),
             offset=_seconds(row, "offset") or 0.0,
             duration=_seconds(row, "duration"),
             speaker=_label(row, "speaker"),
-            language=_label(row, "language"),
-            translation=_text(row, "translation"),
+            language=_label(row, "language") or _label(row, "lang"),
+            translation=translation and without_tags(translation),
+            channel=_channel(row.get("channel", row.get("channel_selector"))),
             origin=origin,
         )
     except ValueError as error:
-        return row, Problem(origin, "malformed row", str(error))
+        return Problem(origin, "malformed row", str(error))
+
+
+def _plain(value: Any) -> Any:
+    """What JSON would hold for a path, a NumPy number, or the NaN of a data frame's empty cell."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    return None if math.isnan(value) else float(value)
 
 
 def _text(row: dict[str, Any], key: str) -> str | None:
@@ -132,13 +224,13 @@ def _text(row: dict[str, Any], key: str) -> str | None:
         return value
     if type(value) is int:
         return str(value)
-    raise ValueError(f"{key} must be a string, not {json.dumps(value)}")
+    raise ValueError(f"{key} must be a string, not {reprlib.repr(value)}")
 
 
 def _label(row: dict[str, Any], key: str) -> str | None:
     """Text that many rows repeat is kept in memory once."""
     label = _text(row, key)
-    return sys.intern(label) if label else None
+    return sys.intern(str(label)) if label else None
 
 
 def _seconds(row: dict[str, Any], key: str) -> float | None:
@@ -147,6 +239,20 @@ def _seconds(row: dict[str, Any], key: str) -> float | None:
         return None
     if isinstance(value, str) and value.replace(".", "", 1).isdecimal():
         value = float(value)
-    if type(value) in (int, float) and 0 <= value < math.inf:
-        return float(value)
-    raise ValueError(f"{key} must be a number of seconds, 0 or more, not {json.dumps(value)}")
+    if type(value) not in (int, float):
+        raise ValueError(f"{key} must be a number of seconds, not {reprlib.repr(value)}")
+    return checked_seconds(key, value)
+
+
+def _channel(value: Any) -> int | None:
+    """Numbers count from 0, as in NeMo and Lhotse. `average` is NeMo's name for the mix."""
+    if value is None or value in ("", "average"):
+        return None
+    name = str(value).strip().lower().removesuffix(".0") if type(value) in (str, int, float) else ""
+    if name in CHANNEL_NAMES:
+        return CHANNEL_NAMES[name]
+    if name.isdecimal() and len(name) < 4:
+        return int(name)
+    raise ValueError(
+        f"channel must be a number from 0, left, right, A or B, not {reprlib.repr(value)}"
+    )

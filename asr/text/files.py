@@ -1,11 +1,14 @@
 """Reading a text file, with an error that says what to do if it cannot be read."""
 
+import codecs
+import io
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TextIO
 
 from asr.errors import AsrError
+from asr.limits import LINE_CHARACTERS
 
 UTF8 = "utf-8-sig"  # With or without a byte order mark.
 _OR_NAME_IT = ", or name its encoding with --encoding (cp1252, big5, gb18030, utf-16, ...)"
@@ -29,10 +32,37 @@ def open_utf8(path: Path) -> AbstractContextManager[TextIO]:
     return _opened(path, UTF8)
 
 
+def line_too_long(path: Path | str, number: int) -> AsrError:
+    return AsrError(
+        f"{path}:{number}: is longer than the limit of {LINE_CHARACTERS:,} characters to a line; "
+        "see whether this is the right file, or break the line up"
+    )
+
+
+class _LimitedLines(io.TextIOWrapper):
+    """Refuses a line that is past the limit, before the rest of it is in memory."""
+
+    def __iter__(self) -> Iterator[str]:  # type: ignore[override]
+        number = 0
+        while line := self.readline(LINE_CHARACTERS + 1):
+            number += 1
+            if len(line) > LINE_CHARACTERS and not line.endswith("\n"):
+                raise line_too_long(self.name, number)
+            yield line
+
+    def read(self, size: int | None = -1, /) -> str:
+        return "".join(self) if size in (None, -1) else super().read(size)
+
+
 @contextmanager
 def _opened(path: Path, encoding: str, other_remedy: str = "") -> Iterator[TextIO]:
     try:
-        with path.open(encoding=encoding) as file:
+        "".encode(encoding)
+    except LookupError as error:
+        raise AsrError(f"{encoding} is not a text encoding") from error
+    encoding = UTF8 if codecs.lookup(encoding).name == "utf-8" else encoding
+    try:
+        with _LimitedLines(path.open("rb"), encoding) as file:
             yield file
     except OSError as error:
         raise AsrError(f"{path}: {error.strerror}") from error
