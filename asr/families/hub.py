@@ -1,35 +1,30 @@
-"""From a model's name to the folder that holds it."""
+"""From a model's name to the folder that holds it, for any family. This imports no torch."""
 
+import json
+import logging
 import os
 import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from asr import atomic
 from asr.config import suggestion
 from asr.errors import AsrError
+from asr.families import whisper
+from asr.families.files import check_layout, weight_files
+
+logger = logging.getLogger(__name__)
 
 # The smallest Whisper that is sound in many languages. It translates, and is quick on a laptop.
 DEFAULT_MODEL = "small"
+SHORT_NAMES = {**whisper.SHORT_NAMES}
 
-SHORT_NAMES = {
-    name: f"openai/whisper-{name}"
-    for size in ("tiny", "base", "small", "medium")
-    for name in (size, f"{size}.en")
-} | {
-    "large-v2": "openai/whisper-large-v2",
-    "large-v3": "openai/whisper-large-v3",
-    "large": "openai/whisper-large-v3",
-    "large-v3-turbo": "openai/whisper-large-v3-turbo",
-    "turbo": "openai/whisper-large-v3-turbo",
-}
-
-_SHARDS = "model-*-of-*.safetensors"
-# Repositories also hold the same weights for other frameworks.
-_FILES = ["*.json", "model.safetensors", _SHARDS, "features.safetensors"]
-# What a model needs beside its weights: one of our checkpoints, and Whisper
-_LAYOUTS = (
-    ("config.json", "vocabulary.json", "features.safetensors"),
-    ("config.json", "generation_config.json", "tokenizer.json"),
-)
+# All that a model needs beside its weights. The JSON files left out are the Trainer's logs.
+_SMALL_FILES = r"(?!trainer_state|.*_results\.).*\.json|merges\.txt|features\.safetensors"
+# Beside a repository's snapshots, we keep the size of each of its files. That tells a whole
+# download from one that was interrupted, or from the part of it that another program needed.
+_LISTINGS = "asr-listings"
 
 
 def find_model(name: str | os.PathLike[str]) -> Path:
@@ -39,44 +34,128 @@ def find_model(name: str | os.PathLike[str]) -> Path:
         if (candidate / "config.json").is_file():
             return candidate
     if folder.is_dir() and name not in SHORT_NAMES:
-        raise AsrError(f"{name}: no model in this folder: it has no config.json, nor has model/")
+        check_layout(name, [path.name for path in folder.iterdir() if path.name != "config.json"])
+    if folder.is_file() and name not in SHORT_NAMES:
+        raise AsrError(f"{name}: is a file; give the model's folder, which has its config.json")
     repository = SHORT_NAMES.get(str(name), str(name))
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repository):
         raise AsrError(
             f"{name}: no such model: not a folder with a config.json, a Hugging Face id "
-            f"or a Whisper size{suggestion(str(name), SHORT_NAMES)}"
+            f"or a short name such as {DEFAULT_MODEL}{suggestion(str(name), SHORT_NAMES)}"
         )
-    return _cached(repository) or _download(repository)
+    snapshot = _cached_snapshot(repository)
+    if snapshot is None:
+        return _download(repository)
+    # A model that is all here starts without the network, and without the hub's slow imports.
+    listing = _read_listing(snapshot)
+    if listing and all((snapshot / name).is_file() for name in _small_files(listing)):
+        return snapshot
+    try:
+        return _download(repository, snapshot.name)
+    except AsrError:
+        return snapshot  # Offline, it may well do. If it lacks a file, loading says which.
 
 
-def _cached(repository: str) -> Path | None:
-    """A model that is all here starts without the network, and without the hub's slow imports."""
+def find_file(folder: Path, name: str) -> Path:
+    """Where a file is that only some uses of a model need, such as one language's adapter.
+
+    If the folder is a download, and its repository has the file, it is fetched.
+    """
+    listing = _read_listing(folder)
+    if name in listing and not (folder / name).exists():
+        repository = "/".join(folder.parents[1].name.split("--")[1:])
+        _fetch(repository, folder.name, [name])
+    return folder / name
+
+
+def _cached_snapshot(repository: str) -> Path | None:
+    """The revision that was last downloaded, if it has a config and all of its weights."""
+    home = _cache_folder(repository)
+    with suppress(OSError, AsrError):
+        snapshot = home / "snapshots" / (home / "refs" / "main").read_text().strip()
+        weights = weight_files(snapshot)
+        if weights and all((snapshot / name).is_file() for name in ["config.json", *weights]):
+            return snapshot
+    return None
+
+
+def _cache_folder(repository: str) -> Path:
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    home = Path(HF_HUB_CACHE, "--".join(["models", *repository.split("/")]))
-    try:
-        snapshot = home / "snapshots" / (home / "refs" / "main").read_text().strip()
-    except OSError:
-        return None
-    has_files = any(all((snapshot / name).is_file() for name in names) for names in _LAYOUTS)
-    return snapshot if has_files and _has_weights(snapshot) else None
+    return Path(HF_HUB_CACHE, "--".join(["models", *repository.split("/")]))
 
 
-def _has_weights(folder: Path) -> bool:
-    """A download that was interrupted leaves only some of the shards."""
-    if shards := [path for path in folder.glob(_SHARDS) if path.is_file()]:
-        return shards[0].stem.rpartition("-")[2].lstrip("0") == str(len(shards))
-    return (folder / "model.safetensors").is_file()
+def _small_files(names: Collection[str]) -> list[str]:
+    return [name for name in names if re.fullmatch(_SMALL_FILES, name)]
 
 
-def _download(repository: str) -> Path:
+def _download(repository: str, cached_commit: str | None = None) -> Path:
+    """Fetch one copy of the weights, or with `cached_commit` only what that snapshot lacks."""
+    from huggingface_hub import HfApi, constants
+
+    with _explaining(repository):
+        api, timeout = HfApi(), constants.HF_HUB_ETAG_TIMEOUT
+        commit = str(api.model_info(repository, revision=cached_commit, timeout=timeout).sha)
+        entries = api.list_repo_tree(repository, revision=commit)
+        sizes = {entry.path: getattr(entry, "size", 0) for entry in entries}  # Folders have none.
+    check_layout(repository, sizes)
+    snapshot = _fetch(repository, commit, _small_files(sizes))
+    if not cached_commit:
+        weights = weight_files(snapshot, sizes)
+        megabytes = sum(sizes.get(name, 0) for name in weights) / 1e6
+        logger.info(f"Downloading {repository} ({megabytes:,.0f} MB) to {snapshot.parents[1]}")
+        _fetch(repository, commit, weights)
+    _remember(snapshot, sizes)
+    return snapshot
+
+
+def _fetch(repository: str, commit: str, names: list[str]) -> Path:
     from huggingface_hub import snapshot_download
 
+    with _explaining(repository):
+        return Path(snapshot_download(repository, revision=commit, allow_patterns=names))
+
+
+def _remember(snapshot: Path, sizes: Mapping[str, int]) -> None:
+    """The hub's client notes which commit is `main` only when it is asked for that name."""
+    with suppress(AsrError):  # A shared cache may be read-only.
+        atomic.write_text(_listing_path(snapshot), json.dumps(sizes))
+        atomic.write_text(snapshot.parents[1] / "refs" / "main", snapshot.name)
+
+
+def _listing_path(snapshot: Path) -> Path:
+    return snapshot.parent.parent / _LISTINGS / f"{snapshot.name}.json"
+
+
+def _read_listing(snapshot: Path) -> dict[str, int]:
     try:
-        return Path(snapshot_download(repository, allow_patterns=_FILES))
-    except Exception as error:  # The hub's client passes on errors of several libraries.
-        cause = str(error).strip().partition("\n")[0]
+        return dict(json.loads(_listing_path(snapshot).read_bytes()))
+    except (OSError, ValueError):
+        return {}
+
+
+@contextmanager
+def _explaining(repository: str) -> Iterator[None]:
+    """Turn what the hub's client raises into the cause and the remedy."""
+    from huggingface_hub import errors
+
+    log_in = "log in with `hf auth login` or set HF_TOKEN"
+    try:
+        yield
+    except errors.GatedRepoError as error:
+        raise AsrError(
+            f"{repository}: is a gated repository; ask for access or accept its terms at "
+            f"https://huggingface.co/{repository}, then {log_in}"
+        ) from error
+    except errors.RepositoryNotFoundError as error:
+        raise AsrError(
+            f"{repository}: no such model folder, and Hugging Face shows no such repository; "
+            f"check the name, or if it is private, {log_in}"
+        ) from error
+    except Exception as error:  # The client passes on errors of several libraries.
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise AsrError(
             f"{repository}: no such model folder, and it could not be fetched from Hugging Face "
-            f"({cause})"
+            f"({cause}); check the connection and the space in {_cache_folder(repository).parent}"
+            ", or give a folder that holds the model"
         ) from error

@@ -1,0 +1,183 @@
+"""Reading the files of a model's folder, for any family: JSON configs and weights.
+
+What is wrong with a file is an `AsrError` that names it, the cause and the remedy. Importing this
+module does not import torch.
+"""
+
+import dataclasses
+import json
+import pickle
+import re
+import zipfile
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from asr.config import updated
+from asr.errors import AsrError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Config = TypeVar("Config")
+
+# In order of preference. Either may be cut into shards, such as model-00001-of-00002.safetensors.
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+MERGE_ADAPTER = (
+    "merge it into its base model with PEFT's merge_and_unload(), and save the result with "
+    "save_pretrained()"
+)
+_ANY_WEIGHTS = r"model(-\d{5}-of-\d{5})?\.safetensors|pytorch_model(-\d{5}-of-\d{5})?\.bin"
+_OTHER_RUNTIMES = {
+    r"model\.bin": "CTranslate2 (faster-whisper)",
+    r"ggml.*\.bin|.*\.gguf": "ggml (whisper.cpp)",
+    r"weights\.(npz|safetensors)": "MLX",
+    r"onnx|.*\.onnx": "ONNX Runtime",
+    r".*\.nemo": "NeMo",
+    r"flax_model.*|tf_model.*": "Flax or TensorFlow",
+}
+
+
+def remedy(path: Path) -> str:
+    """What to do about a file of a model that is damaged or missing."""
+    if path.parent.parent.name == "snapshots":  # The Hugging Face cache
+        return f"delete {path.parents[2]} to download it again, or tell the model's publisher"
+    return "copy, download or save the model again"
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Blame this file for whatever goes wrong while a library parses it."""
+    try:
+        yield
+    except AsrError:
+        raise
+    except FileNotFoundError as error:
+        raise AsrError(f"{path}: a file of the model is missing; {remedy(path)}") from error
+    except PermissionError as error:
+        raise AsrError(f"{path}: cannot be read: {error.strerror}") from error
+    except Exception as error:  # tokenizers raises nothing more specific.
+        with path.open("rb") as file:
+            if file.read(23) == b"version https://git-lfs":
+                raise AsrError(
+                    f"{path}: is only a Git LFS pointer; run `git lfs pull` in its folder"
+                ) from error
+        cause = str(error).partition("\n")[0].partition(". ")[0] or type(error).__name__
+        raise AsrError(f"{path}: is damaged or cut off ({cause}); {remedy(path)}") from error
+
+
+def read_json(path: Path, *, optional: bool = False) -> dict[str, Any]:
+    """A JSON object. An optional file that is not there reads as an empty one."""
+    if optional and not path.exists():
+        return {}
+    with reading(path):
+        table = json.loads(path.read_bytes())
+    if not isinstance(table, dict):
+        raise AsrError(f"{path}: must hold a JSON object; {remedy(path)}")
+    return table
+
+
+def checked(defaults: Config, table: Mapping[str, Any], path: Path) -> Config:
+    """The dataclass `defaults` with the values that a file has for its fields, each type-checked.
+
+    Published configs hold much that has no bearing here, so other keys are passed over.
+    """
+    names = [field.name for field in dataclasses.fields(defaults)]  # type: ignore[arg-type]
+    try:
+        return updated(defaults, {key: table[key] for key in names if table.get(key) is not None})
+    except AsrError as error:
+        raise AsrError(f"{path}: {error}; correct it, or {remedy(path)}") from error
+
+
+def read_config(defaults: Config, path: Path, *, optional: bool = False) -> Config:
+    return checked(defaults, read_json(path, optional=optional), path)
+
+
+def weight_files(folder: Path, names: Collection[str] | None = None) -> list[str]:
+    """The files that make up one copy of the weights, whether or not all of them are there.
+
+    `names` are the model's files, if the folder so far holds only the small ones.
+    """
+    names = [path.name for path in folder.iterdir()] if names is None else names
+    for whole in WEIGHT_FILES:
+        if whole in names:
+            return [whole]
+        stem, suffix = whole.split(".")
+        shard = re.compile(rf"{stem}-\d{{5}}-of-(\d{{5}})\.{suffix}")
+        if counts := {match[1] for match in map(shard.fullmatch, names) if match}:
+            if len(counts) > 1:  # Shards of an earlier upload were left beside the new ones.
+                index = read_json(folder / f"{whole}.index.json").get("weight_map")
+                counts = {count for count in counts if f"-of-{count}." in str(index)} or counts
+            count = min(counts)
+            return [f"{stem}-{n:05}-of-{count}.{suffix}" for n in range(1, int(count) + 1)]
+    return []
+
+
+def check_layout(model: object, names: Collection[str]) -> None:
+    """Refuse a folder or repository whose files, by their names, are no config and weights."""
+    has_weights = any(re.fullmatch(_ANY_WEIGHTS, name) for name in names)
+    if has_weights and "config.json" in names:
+        return
+    if "adapter_config.json" in names:
+        raise AsrError(f"{model}: holds only a PEFT (LoRA) adapter; {MERGE_ADAPTER}")
+    for pattern, runtime in _OTHER_RUNTIMES.items():
+        if not has_weights and any(re.fullmatch(pattern, name) for name in names):
+            raise AsrError(
+                f"{model}: holds weights for {runtime}, which cannot be read here; use the model "
+                f"in the transformers layout, with {' or '.join(WEIGHT_FILES)}"
+            )
+    missing = "config.json" if "config.json" not in names else " or ".join(WEIGHT_FILES)
+    raise AsrError(f"{model}: no model in this folder or repository: it has no {missing}")
+
+
+def read_weights(folder: Path) -> dict[str, "Tensor"]:
+    """All of a model's weights, in the precision in which they are stored."""
+    check_layout(folder, [path.name for path in folder.iterdir()])
+    weights = {}
+    for name in weight_files(folder):
+        weights |= read_tensors(folder / name)
+    return weights
+
+
+def read_tensors(path: Path) -> dict[str, "Tensor"]:
+    """The finite tensors of a safetensors file, or of a PyTorch one, of which no code is run."""
+    import safetensors.torch
+
+    with reading(path):
+        path.open("rb").close()  # safetensors calls every file that it cannot open missing.
+        is_safetensors = path.suffix == ".safetensors"
+        tensors = safetensors.torch.load_file(path) if is_safetensors else _unpickled(path)
+    for name, tensor in tensors.items():
+        if not _is_finite(tensor):
+            raise AsrError(
+                f"{path}: {name} holds NaN or infinite values, as after training that diverged or "
+                "overflowed float16; use an earlier checkpoint or another model"
+            )
+    return tensors
+
+
+def _unpickled(path: Path) -> dict[str, "Tensor"]:
+    import torch
+
+    is_zip = zipfile.is_zipfile(path)  # As torch has written since 1.6
+    refusal = AsrError(
+        f"{path}: holds Python objects other than named tensors, and loading those could run "
+        "code; if you trust it, load it yourself and save the weights as model.safetensors"
+    )
+    try:
+        tensors = torch.load(path, map_location="cpu", weights_only=True, mmap=is_zip)
+    except pickle.UnpicklingError as error:
+        if is_zip or "GLOBAL" in str(error):
+            raise refusal from error
+        raise ValueError("it is not a PyTorch file") from error
+    if not isinstance(tensors, dict) or not all(map(torch.is_tensor, tensors.values())):
+        raise refusal
+    return tensors
+
+
+def _is_finite(tensor: "Tensor") -> bool:
+    """A sum is the quickest pass over memory. Only if it overflows is each value looked at."""
+    if not tensor.is_floating_point() or tensor.element_size() == 1:
+        return True
+    return bool(tensor.sum().isfinite() or tensor.isfinite().all())
