@@ -1,14 +1,17 @@
-"""From any audio or video file to 16 kHz mono samples."""
+"""From any audio or video source to 16 kHz mono samples, on the clock that a player shows."""
 
-from asr.audio.clip import SLACK_SECONDS, Clip, DamagedAudioError, Samples
+from asr.audio.clip import SAMPLE_RATE, SLACK_SECONDS, Clip, DamagedAudioError, Recording, Samples
+from asr.audio.media import is_media
 from asr.audio.reading import (
-    SAMPLE_RATE,
-    AudioSource,
     header_duration,
     measure_duration,
+    open_source,
     read_audio,
+    speaker_channels,
+    stated_duration,
     stream_audio,
 )
+from asr.audio.sources import AudioSource
 
 __all__ = [
     "SAMPLE_RATE",
@@ -16,9 +19,14 @@ __all__ = [
     "AudioSource",
     "Clip",
     "DamagedAudioError",
+    "Recording",
     "Samples",
     "header_duration",
+    "is_media",
     "measure_duration",
+    "open_source",
     "read_audio",
+    "speaker_channels",
+    "stated_duration",
     "stream_audio",
 ]

@@ -14,7 +14,17 @@ import numpy as np
 from av.container import InputContainer
 
 from asr.audio import framing
-from asr.audio.clip import SLACK_SECONDS, Block, Clip, DamagedAudioError, Samples
+from asr.audio.clip import (
+    SLACK_SECONDS,
+    Block,
+    DamagedAudioError,
+    File,
+    Samples,
+    cached_per_file,
+    check_sample_rate,
+    open_bytes,
+)
+from asr.audio.tracks import Track, candidates
 from asr.errors import AudioError
 
 # Lossy codecs need some audio before a seek's target to decode it properly.
@@ -48,22 +58,76 @@ class _File(io.FileIO):
 
 
 @contextmanager
-def open_file(path: Path) -> Iterator[InputContainer]:
+def open_file(path: File) -> Iterator[InputContainer]:
     with ExitStack() as opened:
         try:
-            file = opened.enter_context(_File(os.fspath(path)))
+            file = opened.enter_context(
+                _File(os.fspath(path)) if isinstance(path, Path) else open_bytes(path)
+            )
             container = av.open(file, "r", options=CONFINEMENT, **ANY_TAGS)
         except READ_ERRORS as error:
             raise AudioError(f"{path}: not an audio or video file that can be read") from error
         opened.enter_context(container)
         if not container.streams.audio:
             raise AudioError(f"{path}: has no audio track")
-        if container.streams.audio[0].codec_context is None:
-            raise AudioError(f"{path}: its audio codec is not supported; convert it to WAV")
         yield container
 
 
-def packets_outlast(path: Path, seconds: float) -> bool:
+def clock_origin(container: InputContainer) -> float:
+    """The timestamp, in seconds, that a player shows as 0:00: that of the earliest track."""
+    start = (container.start_time or 0) / av.time_base
+    # What lies just before zero is a codec's priming, which is not played.
+    return 0.0 if -0.1 < start < 0 else start
+
+
+def has_sound(path: File) -> bool:
+    with open_file(path) as container, suppress(*READ_ERRORS):
+        return next(container.decode(audio=0), None) is not None
+    return False
+
+
+def stated_duration(path: File) -> float | None:
+    with open_file(path) as container:
+        return container.duration / av.time_base if container.duration else None
+
+
+@cached_per_file
+def audio_tracks(path: File) -> list[Track]:
+    with open_file(path) as container:
+        return _tracks(container)
+
+
+def _tracks(container: InputContainer) -> list[Track]:
+    flags = av.stream.Disposition
+    return [
+        Track(
+            number,
+            stream.codec_context.channels if stream.codec_context else 0,
+            None if stream.language == "und" else stream.language,
+            stream.metadata.get("title"),
+            is_default=bool(stream.disposition & flags.default),
+            is_commentary=bool(stream.disposition & (flags.comment | flags.visual_impaired)),
+            is_decodable=stream.codec_context is not None,
+        )
+        for number, stream in enumerate(container.streams.audio, start=1)
+    ]
+
+
+@cached_per_file
+def choose_track(path: File, wanted: int | str | None) -> Track:
+    first, *others = tracks = candidates(audio_tracks(path), wanted, path)
+    if not others:
+        return first
+    return next((track for track in tracks if not _is_silent(path, track)), first)
+
+
+def _is_silent(path: File, track: Track) -> bool:
+    with suppress(DamagedAudioError):
+        return all(np.abs(block).max() < 1e-3 for block, _ in blocks(path, 0, None, track.number))
+    return True
+
+
+def packets_outlast(path: File, seconds: float) -> bool:
     """Whether the audio's packets claim more than this time, which is quick to add up."""
     with open_file(path) as container, suppress(*READ_ERRORS):
         stream = container.streams.audio[0]
@@ -73,28 +137,33 @@ def packets_outlast(path: Path, seconds: float) -> bool:
     return False
 
 
-def blocks(clip: Clip) -> Iterator[Block]:
-    end = math.inf if clip.duration is None else clip.offset + clip.duration
-    with open_file(clip.path) as container:
-        track = _Track(container, clip.path)
-        for start, block, rate in _runs(track.frames(clip.offset - PREROLL_SECONDS)):
+def blocks(
+    path: File, offset: float, duration: float | None, wanted: int | str | None
+) -> Iterator[Block]:
+    end = math.inf if duration is None else offset + duration
+    with open_file(path) as container:
+        tracks = candidates(_tracks(container), wanted, path)
+        number = (choose_track(path, wanted) if tracks[1:] else tracks[0]).number
+        track = _Track(container, path, number)
+        for start, block, rate in _runs(track.frames(offset - PREROLL_SECONDS)):
+            check_sample_rate(rate, path)
             reached = start + len(block) / rate
-            first = max(0, round((clip.offset - start) * rate))
+            first = max(0, round((offset - start) * rate))
             last = max(0, round((min(end, reached) - start) * rate))
             if first < last:
                 yield block[first:last], rate
             if reached >= end:
                 break
         if track.damage_seconds < end:
-            raise DamagedAudioError(clip.path, track.damage_seconds)
+            raise DamagedAudioError(path, track.damage_seconds)
 
 
 class _Track:
     """A file's first audio track. Decoding goes on past damage, and notes where it began."""
 
-    def __init__(self, container: InputContainer, path: Path) -> None:
+    def __init__(self, container: InputContainer, path: File, number: int) -> None:
         self.container, self.path = container, path
-        self.stream = container.streams.audio[0]
+        self.stream = container.streams.audio[number - 1]
         self.format = container.format.name.partition(",")[0]
         self.reached_seconds = 0.0
         self.damage_seconds = math.inf

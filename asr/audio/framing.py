@@ -3,11 +3,9 @@
 import os
 import struct
 import zlib
-from pathlib import Path
 from typing import BinaryIO
 
-from asr.audio.clip import SLACK_SECONDS
-from asr.errors import AudioError
+from asr.audio.clip import SLACK_SECONDS, File, open_bytes
 
 # Programs that write a WAV to a pipe state a size of 2 GB or more in place of the real one.
 UNKNOWN_WAV_SIZE = 0x7FFF0000
@@ -21,18 +19,16 @@ MP3_BIT_RATES = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 32
 MP3_LOW_BIT_RATES = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0)
 
 
-def open_bytes(path: Path) -> BinaryIO:
-    try:
-        if not path.stat().st_size:
-            raise AudioError(f"{path}: the file is empty")
-        return path.open("rb")
-    except OSError as error:
-        raise AudioError(f"{path}: {error.strerror}") from error
-    except ValueError as error:
-        raise AudioError(f"{str(path)!r} is not a file name") from error
+def holds_one_track(path: File) -> bool:
+    """Whether it is of a common format that has no room for more, which is quick to see."""
+    with open_bytes(path) as file:
+        head = file.read(12)
+        if head.startswith(b"OggS"):
+            return is_one_ogg_stream(file)
+    return head.startswith((b"fLaC", b"NIST", b"ID3", b"\xff")) or head[8:] == b"WAVE"
 
 
-def find_break(path: Path) -> float | None:
+def find_break(path: File) -> float | None:
     """The time at which a WAV or Ogg file is cut off or damaged, if it is."""
     with open_bytes(path) as file:
         head = file.read(64)
@@ -55,7 +51,7 @@ def is_one_ogg_stream(file: BinaryIO) -> bool:
     return first[14:18].startswith(last[14:18])
 
 
-def mp3_states_its_length(path: Path) -> bool:
+def mp3_states_its_length(path: File) -> bool:
     """Without a Xing, Info or VBRI frame, FFmpeg guesses the length from the first bit rates."""
     with open_bytes(path) as file:
         tag = file.read(10)

@@ -7,38 +7,51 @@ from pathlib import Path
 import soundfile
 
 from asr.audio import framing
-from asr.audio.clip import SLACK_SECONDS, Block, Clip, DamagedAudioError
+from asr.audio.clip import (
+    SLACK_SECONDS,
+    Block,
+    DamagedAudioError,
+    File,
+    check_sample_rate,
+    open_bytes,
+)
 
 # A failed read loses its whole block, so this is also how closely damage is located.
 BLOCK_SECONDS = 1
 
 
-def open_file(path: Path) -> soundfile.SoundFile | None:
+def open_file(path: File) -> soundfile.SoundFile | None:
     """None leaves the file to FFmpeg."""
-    with framing.open_bytes(path) as raw:
+    with open_bytes(path) as raw:
         head = raw.read(64)
         # libsndfile's MP3 decoder prints warnings, and it seeks in Vorbis to the wrong place.
         suits = head.startswith((b"RIFF", b"fLaC", b"NIST")) and head[20:22] != b"\x55\0"
         if not (suits or (b"OpusHead" in head and framing.is_one_ogg_stream(raw))):
             return None
     try:
-        file = soundfile.SoundFile(os.fsencode(path) if os.name == "posix" else path)
+        if isinstance(path, Path):
+            file = soundfile.SoundFile(os.fsencode(path) if os.name == "posix" else path)
+        else:
+            file = soundfile.SoundFile(open_bytes(path))
     except soundfile.LibsndfileError:
         return None
     # A file that was written to a pipe has no length in its header.
-    if not 0 < file.frames < 2**62:
+    if not (0 < file.frames < 2**62 and file.seekable()):
         file.close()
         return None
+    check_sample_rate(file.samplerate, path)
     return file
 
 
-def blocks(file: soundfile.SoundFile, clip: Clip) -> Iterator[Block]:
+def blocks(
+    file: soundfile.SoundFile, path: File, offset: float, duration: float | None
+) -> Iterator[Block]:
     with file:
         rate = file.samplerate
-        position = min(round(clip.offset * rate), file.frames)
+        position = min(round(offset * rate), file.frames)
         end = file.frames
-        if clip.duration is not None:
-            end = min(end, position + round(clip.duration * rate))
+        if duration is not None:
+            end = min(end, position + round(duration * rate))
         try:
             if 0 < position < end:
                 file.seek(position)
@@ -50,6 +63,6 @@ def blocks(file: soundfile.SoundFile, clip: Clip) -> Iterator[Block]:
                 position += len(block)
                 yield block, rate
         except soundfile.LibsndfileError as error:
-            raise DamagedAudioError(clip.path, position / rate) from error
+            raise DamagedAudioError(path, position / rate) from error
         if position < end - SLACK_SECONDS * rate:
-            raise DamagedAudioError(clip.path, position / rate)
+            raise DamagedAudioError(path, position / rate)

@@ -1,22 +1,51 @@
 """Choosing a decoder, and bringing what it gives to 16 kHz mono."""
 
-import os
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import groupby
-from pathlib import Path
+from dataclasses import replace
+from itertools import groupby, islice
 
 import numpy as np
 import soxr
-from numpy.typing import NDArray
 
-from asr.audio import ffmpeg, framing, libsndfile
-from asr.audio.clip import SLACK_SECONDS, Block, Clip, DamagedAudioError, Samples
+from asr import limits
+from asr.audio import channels, ffmpeg, framing, libsndfile
+from asr.audio.clip import (
+    SAMPLE_RATE,
+    SLACK_SECONDS,
+    Block,
+    DamagedAudioError,
+    File,
+    Recording,
+    Samples,
+    Waveform,
+)
+from asr.audio.sources import AudioSource, as_recording
+from asr.audio.tracks import Track, candidates
 from asr.errors import AudioError
 
-SAMPLE_RATE = 16_000
+logger = logging.getLogger("asr")
 
-AudioSource = str | os.PathLike[str] | Clip | NDArray[np.floating]
+WAVEFORM_BLOCK_SECONDS = 10
+
+
+def open_source(
+    source: AudioSource, *, sample_rate: float | None = None, track: int | str | None = None
+) -> Recording:
+    """Any source as a `Recording`, which can be read more than once.
+
+    `sample_rate` is that of bare samples, 16 kHz by default. `track` is a number from 1 or a
+    language, for a source that does not name its own. A file that cannot be read fails when it is.
+    """
+    recording = as_recording(source, sample_rate)
+    if recording.track is None and track is not None:
+        return replace(recording, track=track)
+    file = recording.content
+    if recording.track is None and recording is not source and not isinstance(file, Waveform):
+        with suppress(AudioError):
+            _mention_other_tracks(file)
+    return recording
 
 
 def read_audio(source: AudioSource) -> Samples:
@@ -25,84 +54,160 @@ def read_audio(source: AudioSource) -> Samples:
 
 
 def stream_audio(source: AudioSource) -> Iterator[Samples]:
-    """The samples of a source, a block at a time. An array must be 16 kHz mono already.
+    """The 16 kHz mono samples of a source, a block at a time, on the clock that a player shows.
 
     A damaged file gives all that can be decoded, and then an error that says where it broke.
     """
-    if isinstance(source, np.ndarray):
-        yield _checked_array(source)
-        return
-    clip = source if isinstance(source, Clip) else Clip(Path(source))
+    recording = as_recording(source)
     sample_count = 0
-    for samples in _resampled(_blocks(clip)):
+    for samples in _resampled(_mono(recording)):
         if not np.isfinite(samples).all():
-            raise AudioError(f"{clip.path}: holds NaN or infinite samples; export it again")
+            raise AudioError(f"{recording}: holds NaN or infinite samples; export it again")
         sample_count += len(samples)
         yield samples
-    duration = clip.duration or 0
-    if sample_count / SAMPLE_RATE < duration - SLACK_SECONDS or (clip.offset and not sample_count):
+    offset, duration = recording.offset, recording.duration or 0
+    if sample_count / SAMPLE_RATE < duration - SLACK_SECONDS or (offset and not sample_count):
         raise AudioError(
-            f"{clip.path}: ends before {clip.offset + duration:.2f} s; "
-            "check the offset and duration"
+            f"{recording}: ends before {offset + duration:.2f} s; check the offset and duration"
         )
 
 
-def measure_duration(path: Path) -> float:
-    """A recording's length in seconds: from its header if that is exact, or else by decoding."""
-    return header_duration(path) or sum(map(len, stream_audio(path))) / SAMPLE_RATE
+def speaker_channels(source: AudioSource) -> list[AudioSource]:
+    """A `Recording` of each channel of a call that has a speaker on each, or else `[source]`."""
+    recording = as_recording(source)
+    with suppress(AudioError):  # It is raised again when the source is read.
+        if recording.channel is None and _channel_count(recording) == 2:
+            heard = [block for block, _ in islice(_blocks(recording), 300) if block.shape[1] == 2]
+            if heard and channels.is_call(np.concatenate(heard)):
+                return [replace(recording, channel=channel) for channel in range(2)]
+    return [source]
 
 
-def header_duration(path: Path) -> float | None:
-    """Open a recording without decoding it. None means that its header has no exact length."""
-    if file := libsndfile.open_file(path):
+def measure_duration(source: AudioSource) -> float:
+    """A source's length in seconds: from its header if that is exact, or else by decoding."""
+    recording = as_recording(source)
+    return header_duration(recording) or sum(map(len, stream_audio(recording))) / SAMPLE_RATE
+
+
+def header_duration(source: AudioSource) -> float | None:
+    """Open a source without decoding it. None means that its header has no exact length."""
+    recording = as_recording(source)
+    content = recording.content
+    if isinstance(content, Waveform):
+        return _part_of(len(content.samples) / content.rate, recording)
+    if file := libsndfile.open_file(content):
         with file:
-            if (seconds := framing.find_break(path)) is not None:
-                raise DamagedAudioError(path, seconds)
-            return float(file.frames / file.samplerate)
-    with ffmpeg.open_file(path):
-        return None
+            if (seconds := framing.find_break(content)) is not None:
+                raise DamagedAudioError(content, seconds)
+            return _part_of(file.frames / file.samplerate, recording)
+    candidates(ffmpeg.audio_tracks(content), recording.track, content)
+    return None
 
 
-def _checked_array(samples: NDArray[np.floating]) -> Samples:
-    if samples.ndim != 1 or samples.dtype.kind != "f":
+def stated_duration(source: AudioSource) -> float | None:
+    """A quick estimate of the length in seconds. None if there is none, or nothing to read."""
+    with suppress(AudioError):
+        recording = as_recording(source)
+        content = recording.content
+        if isinstance(content, Waveform):
+            return header_duration(recording)
+        if file := libsndfile.open_file(content):
+            with file:
+                return _part_of(file.frames / file.samplerate, recording)
+        if seconds := ffmpeg.stated_duration(content):
+            return _part_of(seconds, recording)
+    return None
+
+
+def _part_of(seconds: float, recording: Recording) -> float:
+    left = max(0.0, seconds - recording.offset)
+    return left if recording.duration is None else min(left, recording.duration)
+
+
+def _mention_other_tracks(file: File) -> None:
+    if framing.holds_one_track(file) or len(tracks := ffmpeg.audio_tracks(file)) == 1:
+        return
+    chosen = ffmpeg.choose_track(file, None)
+    others = ", ".join(str(track) for track in tracks if track != chosen)
+    logger.warning(
+        "%s: reading audio track %s; it also has %s, which --audio-track chooses",
+        *(file, chosen, others),
+    )
+
+
+def _channel_count(recording: Recording) -> int:
+    content = recording.content
+    if isinstance(content, Waveform):
+        return content.samples.shape[1]
+    if file := libsndfile.open_file(content):
+        with file:
+            return int(file.channels)
+    return ffmpeg.choose_track(content, recording.track).channels
+
+
+def _mono(recording: Recording) -> Iterator[Block]:
+    channel = recording.channel
+    if channel is None:
+        return ((channels.mixed_down(block), rate) for block, rate in _blocks(recording))
+    if not 0 <= channel < (count := _channel_count(recording)):
+        has = "only one channel" if count == 1 else f"only channels 0 to {count - 1}"
+        raise AudioError(f"{recording}: has no channel {channel}, counting from 0; it has {has}")
+    # Gaps, and a broadcast's mono stretches, come as one channel.
+    return (
+        (block[:, min(channel, block.shape[1] - 1)], rate) for block, rate in _blocks(recording)
+    )
+
+
+def _blocks(recording: Recording) -> Iterator[Block]:
+    content, offset, duration = recording.content, recording.offset, recording.duration
+    if not all(0 <= seconds <= limits.RECORDING_SECONDS for seconds in (offset, duration or 0)):
         raise AudioError(
-            "samples must be 16 kHz mono floats in one dimension, "
-            f"not {samples.dtype} of shape {samples.shape}"
+            f"{recording}: an offset or a duration must be from 0 to {limits.RECORDING_SECONDS:,} s"
         )
-    if not np.isfinite(samples).all():
-        raise AudioError("the samples hold NaN or infinite values")
-    return samples.astype(np.float32, copy=False)
-
-
-def _blocks(clip: Clip) -> Iterator[Block]:
-    blocks = _decoded(clip)
+    if isinstance(content, Waveform):
+        yield from _waveform_blocks(content, offset, duration)
+        return
+    blocks = _decoded(content, offset, duration, recording.track)
     # A clip with a duration is spared a pass over its whole recording; a break leaves it short.
-    seconds = framing.find_break(clip.path) if clip.duration is None else None
+    seconds = framing.find_break(content) if duration is None else None
     if seconds is None:
         yield from blocks
         return
     with suppress(DamagedAudioError):
         yield from blocks
-    raise DamagedAudioError(clip.path, seconds)
+    raise DamagedAudioError(content, seconds)
 
 
-def _decoded(clip: Clip) -> Iterator[Block]:
-    file = libsndfile.open_file(clip.path)
+def _waveform_blocks(waveform: Waveform, offset: float, duration: float | None) -> Iterator[Block]:
+    rate, step = waveform.rate, WAVEFORM_BLOCK_SECONDS * waveform.rate
+    samples = waveform.samples[round(offset * rate) :]
+    samples = samples if duration is None else samples[: round(duration * rate)]
+    middle = 1 if samples.dtype.kind == "u" else 0
+    for start in range(0, len(samples), step):
+        block = samples[start : start + step].astype(np.float32, copy=False)
+        yield (block if waveform.full_scale == 1 else block / waveform.full_scale - middle), rate
+
+
+def _decoded(
+    path: File, offset: float, duration: float | None, track: int | str | None
+) -> Iterator[Block]:
+    file = libsndfile.open_file(path)
     if file is None:
-        yield from ffmpeg.blocks(clip)
+        yield from ffmpeg.blocks(path, offset, duration, track)
         return
+    candidates([Track(1, file.channels)], track, path)
     try:
-        yield from libsndfile.blocks(file, clip)
+        yield from libsndfile.blocks(file, path, offset, duration)
     except DamagedAudioError as error:
         # libsndfile gives up at the first damage. FFmpeg reads on past it.
-        left = clip.duration and clip.offset + clip.duration - error.seconds
-        yield from ffmpeg.blocks(Clip(clip.path, error.seconds, left))
+        left = duration and offset + duration - error.seconds
+        yield from ffmpeg.blocks(path, error.seconds, left, track)
         raise
 
 
 def _resampled(blocks: Iterable[Block]) -> Iterator[Samples]:
     for rate, run in groupby(blocks, key=lambda block: block[1]):
-        mono = (_mixed_down(block) for block, _ in run)
+        mono = (np.ascontiguousarray(block) for block, _ in run)
         if rate == SAMPLE_RATE:
             yield from mono
             continue
@@ -114,16 +219,3 @@ def _resampled(blocks: Iterable[Block]) -> Iterator[Samples]:
             yield resampler.resample_chunk(nothing, last=True)
             raise
         yield resampler.resample_chunk(nothing, last=True)
-
-
-def _mixed_down(block: Samples) -> Samples:
-    """The mean of the channels, with any that is wired in reverse turned over first."""
-    channels = block.shape[1]
-    if channels == 1:
-        return block[:, 0]
-    products = block.T @ block
-    norms = np.sqrt(products.diagonal())
-    # The first loud channel, because the loudest would change from one block to the next.
-    reference = np.argmax(norms >= norms.max() / 2)
-    inverted = products[reference] < -0.5 * norms * norms[reference]
-    return block @ np.where(inverted, -1 / channels, 1 / channels).astype(np.float32)

@@ -254,8 +254,8 @@ def test_a_long_recording_comes_in_short_blocks(tmp_path, extension):
     assert_same_sound(np.concatenate(blocks), sweep(25))
 
 
-@pytest.mark.parametrize("samples", [np.zeros((9, 2)), np.zeros(9, np.int16), np.full(9, np.inf)])
-def test_an_array_must_be_finite_mono_floats(samples):
+@pytest.mark.parametrize("samples", [np.zeros((80, 300)), np.zeros(9, complex), np.full(9, np.inf)])
+def test_an_array_that_is_not_sound_is_refused(samples):
     with pytest.raises(AudioError):
         read_audio(samples)
 
