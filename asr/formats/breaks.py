@@ -120,10 +120,10 @@ def _character_times(segment: Segment, text: str) -> tuple[list[float], list[flo
     if sum(size for _, size in spelled) != _size(text):
         spelled = [(Word(text, segment.start, segment.end, 0), _size(text))]
     times = (
-        (word.start + step * place, word.start + step * (place + 1))
+        (word.start + step * index, word.start + step * (index + 1))
         for word, size in spelled
         for step in [(word.end - word.start) / max(size, 1)]
-        for place in range(size)
+        for index in range(size)
     )
     starts, ends = [], [segment.start]
     for character in text:

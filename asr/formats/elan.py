@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from asr.formats.link import Link, relative_url
-from asr.formats.timeline import tiers_of
+from asr.formats.timeline import Tiers, tiers_of
 from asr.transcription.transcript import Transcript
 
 _SCHEMA = "{http://www.w3.org/2001/XMLSchema-instance}noNamespaceSchemaLocation"
@@ -41,23 +41,9 @@ def as_elan(transcript: Transcript, link: Link) -> str:
         header.append(_media_descriptor(link.media, link.folder or link.media.parent))
     time_order = SubElement(root, "TIME_ORDER")
     editor = _Editor(root)
-
-    def slot(milliseconds: int) -> str:
-        name = f"ts{len(time_order) + 1}"
-        SubElement(time_order, "TIME_SLOT", TIME_SLOT_ID=name, TIME_VALUE=str(milliseconds))
-        return name
-
-    tiers = tiers_of(transcript)
-    segment_tier = editor.add_tier("segments")
-    word_tier = editor.add_tier("words", "segments", _WITHIN) if any(tiers.words) else segment_tier
-    names = []
-    for segment, words in zip(tiers.segments, tiers.words, strict=True):
-        opening = slot(segment.start)  # Slots are listed in order of time.
-        for word in words:
-            editor.add_timed(word_tier, word.text, slot(word.start), slot(word.end))
-        names.append(editor.add_timed(segment_tier, segment.text, opening, slot(segment.end)))
-    if any(tiers.transcripts):
-        editor.add_dependent("transcript", "segments", zip(names, tiers.transcripts, strict=True))
+    for tiers in tiers_of(transcript):
+        _add_speaker(editor, time_order, tiers)
+    time_order[:] = sorted(time_order, key=lambda slot: int(slot.attrib["TIME_VALUE"]))
     ElementTree.indent(root, _INDENT)
     return editor.finish()
 
@@ -148,11 +134,34 @@ class _Editor:
 
     def _insert(self, part: Element) -> Element:
         earlier = _ORDER[: _ORDER.index(part.tag) + 1]
-        place = max((n for n, other in enumerate(self.root) if other.tag in earlier), default=0)
-        part.tail, self.root[place].tail = self.root[place].tail, f"\n{_INDENT}"
-        self.root.insert(place + 1, part)
+        index = max((n for n, other in enumerate(self.root) if other.tag in earlier), default=0)
+        part.tail, self.root[index].tail = self.root[index].tail, f"\n{_INDENT}"
+        self.root.insert(index + 1, part)
         self.added.append(part)
         return part
+
+
+def _add_speaker(editor: _Editor, time_order: Element, tiers: Tiers) -> None:
+    def slot(milliseconds: int) -> str:
+        name = f"ts{len(time_order) + 1}"
+        SubElement(time_order, "TIME_SLOT", TIME_SLOT_ID=name, TIME_VALUE=str(milliseconds))
+        return name
+
+    parent = tiers.name("segments")
+    segment_tier = word_tier = editor.add_tier(parent)
+    if tiers.speaker:
+        segment_tier.set("PARTICIPANT", tiers.speaker)
+    if any(tiers.words):
+        word_tier = editor.add_tier(tiers.name("words"), parent, _WITHIN)
+    ids = []
+    for segment, words in zip(tiers.segments, tiers.words, strict=True):
+        opening = slot(segment.start)  # At equal times, it has to come before its words' slots.
+        for word in words:
+            editor.add_timed(word_tier, word.text, slot(word.start), slot(word.end))
+        ids.append(editor.add_timed(segment_tier, segment.text, opening, slot(segment.end)))
+    if any(tiers.transcripts):
+        texts = zip(ids, tiers.transcripts, strict=True)
+        editor.add_dependent(tiers.name("transcript"), parent, texts)
 
 
 def _media_descriptor(media: Path, folder: Path) -> Element:
@@ -173,8 +182,8 @@ def _relink(descriptor: Element, old: Path, new: Path, media: Path | None) -> No
         if (url := descriptor.get(kind)) is None:
             continue
         name = re.split(r"[/\\]", url)[-1]
-        places = [old / descriptor.get(f"RELATIVE_{kind}", name), old / name]
+        candidates = [old / descriptor.get(f"RELATIVE_{kind}", name), old / name]
         if media and media.name == name:
-            places.append(media)
-        if found := next(filter(os.path.isfile, places), None):
+            candidates.append(media)
+        if found := next(filter(os.path.isfile, candidates), None):
             descriptor.set(f"RELATIVE_{kind}", relative_url(found, new))

@@ -4,15 +4,22 @@ Every fault has a cost, and dynamic programming finds the cues with the least in
 """
 
 import math
-from bisect import bisect_left
-from collections.abc import Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 
 from asr.formats.breaks import SENTENCES, Piece, columns, pieces_of
-from asr.formats.timeline import Interval, end_of, milliseconds, spoken_segments, untangled
+from asr.formats.timeline import (
+    Interval,
+    end_of,
+    milliseconds,
+    speaker_of,
+    spoken_segments,
+    untangled,
+)
 from asr.text.words import separator
-from asr.transcription.transcript import Transcript
+from asr.transcription.transcript import Segment, Transcript
 
 LINE_COLUMNS = 42
 LONGEST_SECONDS = 7.0
@@ -30,23 +37,44 @@ CUE = 4
 CUE_BREAK_WEIGHT = 2  # A bad break is worse between cues than between lines.
 UNEVEN_LINES = 16  # For all the text on one of two lines
 ORPHAN = 14  # For no width at all
+LONE_NAME = 10  # For a speaker's name on a line of its own
 FLASH = 30  # For no time at all on the screen
 JOINED_SEGMENTS, JOINED_SENTENCES, JOINED_PAUSE_PER_SECOND = 12, 3, 6
 
 
-def cues_of(transcript: Transcript) -> list[Interval]:
-    """Cues in order, with a newline between the lines of each."""
-    cues = [cue for passage in _passages(transcript) for cue in passage.cues()]
+def cues_of(transcript: Transcript, *, labelled: bool = False) -> list[Interval]:
+    """Cues in order, with a newline between the lines of each. A cue has one speaker.
+
+    If `labelled`, its text begins with their name. Cues overlap only where speakers do.
+    """
+    by_speaker: dict[str | None, list[Interval]] = {}
+    for speaker, segments in groupby(spoken_segments(transcript), speaker_of):
+        for passage in _passages(segments, f"{speaker}: " if labelled and speaker else ""):
+            own = (replace(cue, speaker=speaker) for cue in passage.cues())
+            by_speaker.setdefault(speaker, []).extend(own)
     end = end_of(transcript)
-    next_starts = [*(cue.start for cue in cues), end][1:]
-    return untangled(list(map(_held, cues, next_starts)), 0, end)
+    starts = sorted(cue.start for cues in by_speaker.values() for cue in cues)
+
+    def gives_way(cue: Interval, own_next: int) -> int:
+        """When the next cue comes, other than one that is really spoken over this."""
+        if len(by_speaker) == 1:
+            return own_next
+        index = bisect_right(starts, max(cue.start, cue.end - milliseconds(FLICKER_SECONDS)))
+        return min([own_next, *starts[index : index + 1]])
+
+    shown = []
+    for cues in by_speaker.values():
+        next_starts = map(gives_way, cues, [*(cue.start for cue in cues[1:]), end])
+        shown += untangled(list(map(_held, cues, next_starts)), 0, end)
+    return sorted(shown, key=lambda cue: cue.start)
 
 
 class _Passage:
     """The pieces between two long pauses. `first` and `last` are the ends of a slice of them."""
 
-    def __init__(self, pieces: list[Piece], segment_edges: set[int]) -> None:
-        self.pieces, self.segment_edges = pieces, segment_edges
+    def __init__(self, pieces: list[Piece], segment_edges: set[int], label: str) -> None:
+        self.pieces, self.segment_edges, self.label = pieces, segment_edges, label
+        self.indent = min(columns(label), LINE_COLUMNS)
         # The columns at which each piece starts, and at which a line that ends before it would end
         self.lefts = [0, *accumulate(columns(piece.text) for piece in pieces)]
         spaces = [0, *(piece.text.endswith(" ") for piece in pieces)]
@@ -54,7 +82,7 @@ class _Passage:
         self.joins = [0.0, *accumulate(map(self._join_cost, range(1, len(pieces))))]
 
     def cues(self) -> list[Interval]:
-        # For the pieces before each place: the least cost, and the start and turn of the last cue.
+        # For the pieces before each index: the least cost, and the start and turn of the last cue.
         best = [(0.0, 0, 0)]
         for last in range(1, len(self.pieces) + 1):
             choice = (math.inf, 0, 0)
@@ -68,7 +96,8 @@ class _Passage:
         cues, last = [], len(self.pieces)
         while last:
             _, first, turn = best[last]
-            text = f"{self._text(first, turn)}\n{self._text(turn, last)}".strip("\n")
+            upper = f"{self.label}{self._text(first, turn)}".rstrip(" ")
+            text = f"{upper}\n{self._text(turn, last)}".strip("\n")
             start, end = self.pieces[first].start, self.pieces[last - 1].end
             cues.append(Interval(milliseconds(start), milliseconds(end), text))
             last = first
@@ -80,7 +109,7 @@ class _Passage:
         while (
             first
             and end - self.pieces[first - 1].start <= LONGEST_SECONDS
-            and self.rights[last] - self.lefts[first - 1] <= 2 * LINE_COLUMNS + 1
+            and self.rights[last] - self.lefts[first - 1] + self.indent <= 2 * LINE_COLUMNS + 1
         ):
             first -= 1
         return range(first, last)
@@ -98,10 +127,12 @@ class _Passage:
 
     def _best_turn(self, first: int, last: int) -> tuple[float, int]:
         """The cost of the best lines, and the piece that starts the second, if there are two."""
-        left, right = self.lefts[first], self.rights[last]
-        if right - left <= LINE_COLUMNS or last == first + 1:
+        left, right = self.lefts[first] - self.indent, self.rights[last]
+        if right - left <= LINE_COLUMNS or (last == first + 1 and not self.indent):
             return 0, last
         best = (math.inf, last)
+        if self.indent and (right - self.lefts[first] <= LINE_COLUMNS or last == first + 1):
+            best = (LONE_NAME, first)
         for turn in range(bisect_left(self.lefts, right - LINE_COLUMNS, first + 1, last), last):
             upper, lower = self.rights[turn] - left, right - self.lefts[turn]
             if upper > LINE_COLUMNS:
@@ -110,11 +141,11 @@ class _Passage:
             best = min(best, (self.pieces[turn - 1].cost / 2 + UNEVEN_LINES * unevenness, turn))
         return best
 
-    def _join_cost(self, place: int) -> float:
+    def _join_cost(self, index: int) -> float:
         """The cost of having this piece in one cue with the piece before it."""
-        before, after = self.pieces[place - 1 : place + 1]
+        before, after = self.pieces[index - 1 : index + 1]
         cost = JOINED_PAUSE_PER_SECOND * max(after.start - before.end - FLICKER_SECONDS, 0)
-        if place in self.segment_edges:
+        if index in self.segment_edges:
             return cost + JOINED_SEGMENTS
         return cost + JOINED_SENTENCES * (before.cost == SENTENCES)
 
@@ -122,10 +153,10 @@ class _Passage:
         return "".join(piece.text for piece in self.pieces[first:last]).strip()
 
 
-def _passages(transcript: Transcript) -> Iterator[_Passage]:
+def _passages(segments: Iterable[Segment], label: str) -> Iterator[_Passage]:
     pieces: list[Piece] = []
     opens_segment: list[bool] = []
-    for segment in spoken_segments(transcript):
+    for segment in segments:
         own = pieces_of(segment, LINE_COLUMNS)
         if pieces:
             text = pieces[-1].text
@@ -135,13 +166,13 @@ def _passages(transcript: Transcript) -> Iterator[_Passage]:
     opens_segment.append(True)
 
     gaps = [
-        place
-        for place, (before, after) in enumerate(pairwise(pieces), start=1)
+        index
+        for index, (before, after) in enumerate(pairwise(pieces), start=1)
         if after.start - before.end >= GAP_SECONDS
     ]
     for first, last in pairwise([0, *gaps, len(pieces)]):
-        edges = {place - first for place in range(first, last + 1) if opens_segment[place]}
-        yield _Passage(pieces[first:last], edges)
+        edges = {index - first for index in range(first, last + 1) if opens_segment[index]}
+        yield _Passage(pieces[first:last], edges, label)
 
 
 def _held(cue: Interval, next_start: int) -> Interval:

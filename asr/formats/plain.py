@@ -8,7 +8,7 @@ from typing import Any
 
 from asr.errors import AsrError
 from asr.formats.link import Link
-from asr.formats.timeline import milliseconds, one_line, spoken_segments
+from asr.formats.timeline import milliseconds, one_line, speaker_of, spoken_segments
 from asr.transcription.transcript import Segment, Span, Transcript, Word
 
 # A paragraph of this length ends at the next pause, or without one at twice the length. A clip is
@@ -24,12 +24,13 @@ def as_text(transcript: Transcript, _: Link) -> str:
 
 
 def paragraphs(segments: Iterable[Segment]) -> Iterator[str]:
-    """Lines of running text, each as soon as it is known to be complete."""
+    """Lines of running text by one speaker, each as soon as it is known to be complete."""
     held: list[Segment] = []
     for segment in segments:
         if held:
             paused = segment.start - held[-1].end >= PARAGRAPH_PAUSE_SECONDS
-            if held[-1].end - held[0].start > PARAGRAPH_SECONDS * (1 if paused else 2):
+            is_long = held[-1].end - held[0].start > PARAGRAPH_SECONDS * (1 if paused else 2)
+            if is_long or segment.speaker != held[0].speaker:
                 yield _paragraph(held)
                 held = []
         held.append(segment)
@@ -54,10 +55,13 @@ def as_json(transcript: Transcript, _: Link) -> str:
 
 
 def as_tsv(transcript: Transcript, _: Link) -> str:
-    return "start\tend\ttext\n" + "".join(
-        f"{milliseconds(segment.start)}\t{milliseconds(segment.end)}\t{_cell(segment.text)}\n"
-        for segment in spoken_segments(transcript)
-    )
+    segments = spoken_segments(transcript)
+    rows = [["start", "end", "text", "speaker"]]
+    for segment in segments:
+        times = (str(milliseconds(time)) for time in (segment.start, segment.end))
+        rows.append([*times, _cell(segment.text), _cell(segment.speaker or "")])
+    width = 4 if any(map(speaker_of, segments)) else 3
+    return "".join("\t".join(row[:width]) + "\n" for row in rows)
 
 
 def as_ctm(transcript: Transcript, link: Link) -> str:
@@ -65,22 +69,37 @@ def as_ctm(transcript: Transcript, link: Link) -> str:
     if not all(segment.words for segment in segments):
         raise AsrError("ctm needs word times; transcribe with word_timestamps=True")
     name = _field(link.media.stem) if link.media else "audio"
-    return "".join(
-        f"{name} 1 {word.start:.3f} {word.end - word.start:.3f} "
-        f"{word.word} {word.probability:.3f}\n"
+    words = [
+        (word, speaker_of(segment))
         for segment in segments
         for written in segment.words
         for word in _bare_words(written)
+    ]
+    has_speakers = any(speaker for _, speaker in words)
+    if has_speakers:
+        words.sort(key=lambda pair: pair[0].start)  # sclite reads them in order of time.
+    return "".join(
+        f"{name} 1 {word.start:.3f} {word.end - word.start:.3f} {word.word} {word.probability:.3f}"
+        # NIST's longer form adds the token's type and its speaker.
+        + (f" lex {_field(speaker or 'unknown')}\n" if has_speakers else "\n")
+        for word, speaker in words
     )
 
 
 def _paragraph(segments: list[Segment]) -> str:
-    return one_line(Transcript(tuple(segments), language=None, duration=0).text) + "\n"
+    text = one_line(Transcript(tuple(segments), language=None, duration=0).text)
+    speaker = speaker_of(segments[0])
+    return f"{speaker}: {text}\n" if speaker else f"{text}\n"
 
 
 def _segment_object(segment: Segment) -> dict[str, Any]:
     fields = {**_times(segment), "text": segment.text, "language": segment.language}
-    extras = {"transcript": segment.transcript, "line": segment.line, "match": segment.match}
+    extras = {
+        "speaker": segment.speaker,
+        "transcript": segment.transcript,
+        "line": segment.line,
+        "match": segment.match,
+    }
     fields |= {key: value for key, value in extras.items() if value is not None}
     if segment.words:
         fields["words"] = [
@@ -106,8 +125,8 @@ def _bare_words(word: Word) -> Iterator[Word]:
     """A sign that stands alone, such as &, shares the time of the word before it."""
     texts = list(filter(None, map(_without_punctuation, one_line(word.word).split())))
     step = (word.end - word.start) / max(len(texts), 1)
-    for place, text in enumerate(texts):
-        start = word.start + place * step
+    for index, text in enumerate(texts):
+        start = word.start + index * step
         yield Word(_field(text), start, start + step, word.probability)
 
 

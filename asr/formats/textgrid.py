@@ -5,34 +5,28 @@ from dataclasses import replace
 
 from asr.corpus.annotations.textgrid import COMMENT_OR_VALUE
 from asr.formats.link import Link
-from asr.formats.timeline import Interval, tiers_of
+from asr.formats.timeline import Interval, Tiers, tiers_of
 from asr.transcription.transcript import Transcript
 
 Label = tuple[float, float, str]  # Start and end in seconds, and text
 
 
 def as_textgrid(transcript: Transcript, _: Link) -> str:
-    tiers = tiers_of(transcript)
-    named = {"segments": tiers.segments}
-    if words := [word for own in tiers.words for word in own]:
-        named["words"] = words
-    if any(tiers.transcripts):
-        named["transcript"] = [
-            replace(segment, text=text)
-            for segment, text in zip(tiers.segments, tiers.transcripts, strict=True)
-        ]
+    speakers = tiers_of(transcript)
+    end = max(tiers.end for tiers in speakers)
+    named = {tiers.name(kind): tier for tiers in speakers for kind, tier in _by_kind(tiers).items()}
     lines = [
         'File type = "ooTextFile"',
         'Object class = "TextGrid"',
         "",
         "xmin = 0",
-        f"xmax = {_number(tiers.end / 1000)}",
+        f"xmax = {_number(end / 1000)}",
         "tiers? <exists>",
         f"size = {len(named)}",
         "item []:",
     ]
     for number, (name, intervals) in enumerate(named.items(), start=1):
-        lines += _tier(number, name, list(_end_to_end(intervals, tiers.end)))
+        lines += _tier(number, name, list(_end_to_end(intervals, end)))
     return "\n".join(lines) + "\n"
 
 
@@ -48,6 +42,18 @@ def with_tiers(source: str, tiers: Mapping[str, Sequence[Label]]) -> str:
         lines = [line.partition(" = ")[2] for line in lines if " = " in line]
     kept = f"{source[: size.start()]}{count + len(tiers)}{source[size.end() :]}".rstrip("\n")
     return "\n".join([kept, *lines]) + "\n"
+
+
+def _by_kind(tiers: Tiers) -> dict[str, list[Interval]]:
+    kinds = {"segments": tiers.segments}
+    if words := [word for own in tiers.words for word in own]:
+        kinds["words"] = words
+    if any(tiers.transcripts):
+        kinds["transcript"] = [
+            replace(segment, text=text)
+            for segment, text in zip(tiers.segments, tiers.transcripts, strict=True)
+        ]
+    return kinds
 
 
 def _end_to_end(intervals: Iterable[Interval], end: int) -> Iterator[Label]:
@@ -69,8 +75,8 @@ def _tier(number: int, name: str, labels: Sequence[Label]) -> Iterator[str]:
     yield f"        xmin = {_number(labels[0][0])}"
     yield f"        xmax = {_number(labels[-1][1])}"
     yield f"        intervals: size = {len(labels)}"
-    for place, (start, end, text) in enumerate(labels, start=1):
-        yield f"        intervals [{place}]:"
+    for index, (start, end, text) in enumerate(labels, start=1):
+        yield f"        intervals [{index}]:"
         yield f"            xmin = {_number(start)}"
         yield f"            xmax = {_number(end)}"
         yield f"            text = {_quoted(text)}"

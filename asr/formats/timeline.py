@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from asr.transcription.transcript import Segment, Transcript
 
@@ -15,16 +15,22 @@ class Interval:
     start: int  # Milliseconds
     end: int
     text: str
+    speaker: str | None = None
 
 
 @dataclass(frozen=True)
 class Tiers:
-    """Each segment, its words and what was said in it, if its text is a translation."""
+    """One speaker's segments, with the words of each and, beside a translation, what was said."""
 
+    speaker: str | None
     segments: list[Interval]
     words: list[list[Interval]]
     transcripts: list[str]
     end: int
+
+    def name(self, kind: str) -> str:
+        """By a convention from Toolbox, `words@Ann` is a tier of Ann's."""
+        return f"{kind}@{self.speaker}" if self.speaker else kind
 
 
 def milliseconds(seconds: float) -> int:
@@ -43,6 +49,10 @@ def from_to(start_seconds: float, end_seconds: float) -> str:
 
 def one_line(text: str) -> str:
     return _BLANKS.sub(" ", text).strip()
+
+
+def speaker_of(segment: Segment) -> str | None:
+    return one_line(segment.speaker or "") or None
 
 
 def spoken_segments(transcript: Transcript) -> list[Segment]:
@@ -73,12 +83,20 @@ def untangled(
         first = max(start, min(interval.start, room))
         room += length
         start = max(first + length, min(interval.end, room))
-        result.append(Interval(first, start, interval.text))
+        result.append(replace(interval, start=first, end=start))
     return result
 
 
-def tiers_of(transcript: Transcript) -> Tiers:
-    spoken, end = spoken_segments(transcript), end_of(transcript)
+def tiers_of(transcript: Transcript) -> list[Tiers]:
+    """For each speaker, in the order in which they first speak. Speakers may overlap."""
+    by_speaker: dict[str | None, list[Segment]] = {}
+    for segment in spoken_segments(transcript):
+        by_speaker.setdefault(speaker_of(segment), []).append(segment)
+    end = end_of(transcript)
+    return [_tiers(*item, end) for item in by_speaker.items()] or [_tiers(None, [], end)]
+
+
+def _tiers(speaker: str | None, spoken: Sequence[Segment], end: int) -> Tiers:
     segments = untangled(
         [_interval(segment.start, segment.end, segment.text) for segment in spoken],
         start=0,
@@ -90,7 +108,9 @@ def tiers_of(transcript: Transcript) -> Tiers:
         for segment, span in zip(spoken, segments, strict=True)
     ]
     transcripts = [one_line(segment.transcript or "") for segment in spoken]
-    return Tiers(segments, words, transcripts, max(end, segments[-1].end if segments else 1))
+    return Tiers(
+        speaker, segments, words, transcripts, max(end, segments[-1].end if segments else 1)
+    )
 
 
 def _interval(start: float, end: float, text: str) -> Interval:

@@ -162,3 +162,20 @@ def test_the_work_grows_linearly_in_speech_that_never_pauses(spoken, monkeypatch
         return len(calls)
 
     assert work(40) < 4.1 * work(10)
+
+
+@pytest.mark.parametrize("speaker", ["A", "SPEAKER_00", "陳小姐", "Professor " * 3 + "Longname"])
+@pytest.mark.parametrize("text", [ENGLISH, CHINESE, ODD])
+def test_a_speakers_name_counts_in_the_width_of_a_cue(spoken, speaker, text):
+    transcript = Transcript((spoken(text, 0, 25, speaker=speaker),), "en", 25)
+    texts = [cue.text for cue in cues_of(transcript, labelled=True)]
+    assert all(each.startswith(f"{speaker}:") and each.count("\n") < 2 for each in texts)
+    assert max(width(line) for each in texts for line in each.split("\n")) <= 42
+    assert "".join("".join(texts).replace(f"{speaker}:", "").split()) == "".join(text.split())
+
+
+def test_quick_turns_never_share_a_cue(spoken):
+    turns = [spoken("No.", n / 2, n / 2 + 0.4, speaker="AB"[n % 2]) for n in range(6)]
+    shown = cues(*turns)
+    assert [(cue.speaker, cue.text) for cue in shown] == [(turn.speaker, "No.") for turn in turns]
+    assert all(before.end <= after.start for before, after in pairwise(shown))

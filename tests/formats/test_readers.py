@@ -201,3 +201,65 @@ def test_a_line_that_was_not_read_gets_no_time(transcript, spoken, name):
 def test_an_unknown_format_is_refused_with_the_known_ones(transcript):
     with pytest.raises(asr.AsrError, match=r"'docx'.*srt"):
         asr.render(transcript, "docx")
+
+
+@pytest.fixture
+def call_of_two(spoken):
+    """Bo speaks over Ann, and then nobody knows who speaks."""
+    segments = (
+        spoken("So we left early.", 0, 4, speaker="Ann Lee"),
+        spoken("You did?", 1.5, 2.5, speaker="=Bo<b>"),
+        spoken("Yes.", 4, 4.5, speaker="Ann Lee"),
+        spoken("Hush.", 4.6, 5),
+    )
+    return Transcript(segments, "en", 5)
+
+
+def test_text_and_tables_name_each_speaker(call_of_two):
+    assert asr.render(call_of_two, "txt").splitlines() == [
+        "Ann Lee: So we left early.",
+        "=Bo<b>: You did?",
+        "Ann Lee: Yes.",
+        "Hush.",
+    ]
+    segments = json.loads(asr.render(call_of_two, "json"))["segments"]
+    assert [each.get("speaker") for each in segments] == ["Ann Lee", "=Bo<b>", "Ann Lee", None]
+    rows = csv.DictReader(io.StringIO(asr.render(call_of_two, "tsv")), dialect="excel-tab")
+    assert [row["speaker"] for row in rows] == ["Ann Lee", "'=Bo<b>", "Ann Lee", ""]
+
+
+def test_subtitles_name_each_speaker_and_overlap_only_where_the_speech_does(call_of_two, tmp_path):
+    assert read_subtitles(saved(call_of_two, "srt", tmp_path)) == [
+        (0, 4000, "Ann Lee: So we left early."),
+        (1500, 2500, "=Bo<\N{WORD JOINER}b>: You did?"),
+        (4000, 4600, "Ann Lee: Yes."),
+        (4600, 5000, "Hush."),
+    ]
+    vtt = saved(call_of_two, "vtt", tmp_path)
+    assert [text for *_, text in read_subtitles(vtt)] == [s.text for s in call_of_two.segments]
+    assert re.findall("<v (.*?)>", vtt.read_text()) == ["Ann Lee", "=Bo&lt;b&gt;", "Ann Lee"]
+
+
+def test_each_speaker_has_tiers_with_their_true_times(call_of_two, tmp_path):
+    grid = read_with_praat(saved(call_of_two, "textgrid", tmp_path))
+    eaf = pympi.Eaf(str(saved(call_of_two, "eaf", tmp_path)))
+    names = [kind + who for who in ("@Ann Lee", "@=Bo<b>", "") for kind in ("segments", "words")]
+    assert list(grid) == list(eaf.get_tier_names()) == names
+    assert grid["segments@=Bo<b>"] == [(0, 1.5, ""), (1.5, 2.5, "You did?"), (2.5, 5, "")]
+    assert eaf.get_annotation_data_for_tier("words@Ann Lee")[1] == (1000, 2000, "we")
+    assert eaf.get_parameters_for_tier("words@Ann Lee")["PARTICIPANT"] == "Ann Lee"
+    assert list(eaf.timeslots.values()) == sorted(eaf.timeslots.values())
+
+
+@pytest.mark.skipif(not shutil.which("sctk"), reason="sclite is not installed")
+def test_nists_validator_takes_a_ctm_with_speakers(call_of_two, tmp_path):
+    named = [
+        replace(s, speaker=s.speaker and s.speaker.strip("=<b>")) for s in call_of_two.segments
+    ]
+    ctm = saved(replace(call_of_two, segments=tuple(named)), "ctm", tmp_path)
+    subprocess.run(["sctk", "ctmValidator", "-i", ctm], check=True)
+    assert [line.split()[4::3] for line in ctm.read_text().splitlines()[1:4]] == [
+        ["we", "Ann_Lee"],
+        ["You", "Bo"],
+        ["left", "Ann_Lee"],
+    ]
