@@ -20,6 +20,7 @@ __all__ = [
     "load",
     "render",
     "score",
+    "serve",
     "train",
     "tune_process",
 ]
@@ -32,6 +33,7 @@ _HOMES = {
     "asr.metrics.error_rate": ["ErrorRate"],
     "asr.metrics.scoring": ["score"],
     "asr.metrics.translation": ["TranslationScore"],
+    "asr.server.serving": ["serve"],
     "asr.training.train": ["train"],
     "asr.transcription.loading": ["load"],
     "asr.transcription.recognizer": ["Recognizer"],
@@ -45,6 +47,7 @@ if TYPE_CHECKING:
     from asr.metrics.error_rate import ErrorRate
     from asr.metrics.scoring import score
     from asr.metrics.translation import TranslationScore
+    from asr.server.serving import serve
     from asr.training.train import train
     from asr.transcription.loading import load
     from asr.transcription.recognizer import Recognizer

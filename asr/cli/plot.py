@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from asr.cli.extras import require_extra
 from asr.cli.flags import flag_group
 from asr.cli.model_options import load_model, model_option, model_options
+from asr.extras import require_extra
 
 if TYPE_CHECKING:
     from asr.plotting.watching import Kind

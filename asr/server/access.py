@@ -15,6 +15,8 @@ def listen(host: str, port: int, api_key: str | None) -> socket.socket:
     """A listening socket. Without a key, only one that other machines cannot reach."""
     if api_key is not None and not re.fullmatch("[!-~]+", api_key):
         raise AsrError("the API key must be one or more ASCII characters, with no spaces")
+    if not 0 <= port <= 65535:
+        raise AsrError(f"port must be from 0 to 65535, not {port}")
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, *_, address = min(found, key=lambda entry: entry[0])  # IPv4, if it has both

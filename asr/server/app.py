@@ -1,7 +1,6 @@
 """The routes."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Coroutine
 from importlib.resources import files
 from typing import Annotated, Any, TypeVar
@@ -11,10 +10,12 @@ from starlette.requests import ClientDisconnect
 
 from asr.server import errors
 from asr.server.access import check_access
+from asr.server.card import model_card
 from asr.server.engine import Engine
 from asr.server.responses import Answer
 from asr.server.settings import Settings
 from asr.server.uploads import Reception, Upload
+from asr.text.tokenizer import Task
 from asr.transcription.options import resolve_options
 
 Result = TypeVar("Result")
@@ -23,6 +24,7 @@ PAGE_FILES = {
     "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
     "/page.js": ("page.js", "text/javascript"),
+    "/result.js": ("result.js", "text/javascript"),
 }
 PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -42,13 +44,7 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
 
 def _api(engine: Engine, settings: Settings) -> APIRouter:
     model, reception = engine.recognizer.model, Reception(settings.limits)
-    card = {
-        "id": settings.model_name,
-        "object": "model",
-        "created": int(time.time()),
-        "owned_by": "asr",
-        "task": settings.options.get("task", model.task),
-    }
+    card = model_card(model, settings)
 
     async def allowed(request: Request) -> None:
         check_access(request.headers, settings.api_key)
@@ -57,12 +53,12 @@ def _api(engine: Engine, settings: Settings) -> APIRouter:
         async with reception.receive(request) as upload:
             yield upload
 
-    async def respond(upload: Upload, defaults: dict[str, Any]) -> Response:
-        options = resolve_options(model, upload.form.options(defaults))
+    async def respond(upload: Upload, task: Task) -> Response:
+        options = resolve_options(model, upload.form.options(settings.options) | {"task": task})
         answer = Answer(upload.form, options, model)
-        updates = await engine.start(upload, options)
+        duration, updates = await engine.start(upload, options)
         if upload.form.stream:
-            return answer.streamed(updates)
+            return answer.streamed(updates, duration)
         [transcript] = [update.transcript async for update in updates if update.transcript]
         return await asyncio.to_thread(answer.whole, transcript)
 
@@ -72,13 +68,11 @@ def _api(engine: Engine, settings: Settings) -> APIRouter:
     async def transcribe(
         request: Request, upload: Annotated[Upload, Depends(received)]
     ) -> Response:
-        defaults = {"task": "transcribe", **settings.options}
-        return await _while_connected(request, respond(upload, defaults))
+        return await _while_connected(request, respond(upload, "transcribe"))
 
     @router.post("/audio/translations")
     async def translate(request: Request, upload: Annotated[Upload, Depends(received)]) -> Response:
-        defaults = {**settings.options, "task": "translate"}
-        return await _while_connected(request, respond(upload, defaults))
+        return await _while_connected(request, respond(upload, "translate"))
 
     @router.get("/models")
     async def list_models() -> dict[str, Any]:

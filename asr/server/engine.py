@@ -42,10 +42,13 @@ class Engine:
             self._readers.shutdown(cancel_futures=True)
             _use_threads(self._threads)
 
-    async def start(self, upload: Upload, options: Options) -> AsyncIterator[Update]:
-        """Refuses a recording that is damaged or too long before the model spends time on it."""
+    async def start(self, upload: Upload, options: Options) -> tuple[float, AsyncIterator[Update]]:
+        """The recording's duration in seconds, and its updates.
+
+        One that is damaged or too long is refused before the model spends time on it.
+        """
         try:
-            source = await self._checked(upload)
+            source, duration = await self._checked(upload)
         except AudioError as error:
             raise upload.refusal(error) from error
         job = Job(
@@ -56,9 +59,9 @@ class Engine:
             place=0,
             turn_seconds=self.batcher.turn_seconds,
         )
-        return self._updates(job, upload)
+        return duration, self._updates(job, upload)
 
-    async def _checked(self, upload: Upload) -> AudioSource:
+    async def _checked(self, upload: Upload) -> tuple[AudioSource, float]:
         """What a file claims gives a quick refusal, but only its samples can be believed."""
         limit = self.most_minutes * 60
         too_long = await self._read(_claims_more, upload, limit)
@@ -68,7 +71,8 @@ class Engine:
             sample_count += len(samples)
             too_long = sample_count > limit * SAMPLE_RATE
             if not too_long and len(samples) < STRETCH_SECONDS * SAMPLE_RATE:
-                return samples if len(samples) == sample_count else upload.path
+                source = samples if len(samples) == sample_count else upload.path
+                return source, sample_count / SAMPLE_RATE
         message = f"{upload.name}: is over this server's limit of {self.most_minutes:g} minutes"
         raise Refusal(413, "audio_too_long", message, param="file")
 

@@ -1,15 +1,23 @@
 """Every failure, in the shape of OpenAI's errors."""
 
 import asyncio
+import json
 from collections.abc import Mapping
 from typing import Any
 
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from asr.errors import AsrError
+
+EVENT_STREAM = "text/event-stream"
+
+
+def event_line(event: Mapping[str, Any]) -> str:
+    return f"data: {json.dumps(event)}\n\n"
 
 
 class Refusal(HTTPException):
@@ -63,18 +71,23 @@ class AnswerWhenStopped:
         self.app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        has_begun = False
+        media_type: str | None = None  # Of the response, once it has begun
 
         async def sending(message: Message) -> None:
-            nonlocal has_begun
-            has_begun = True
+            nonlocal media_type
+            if message["type"] == "http.response.start":
+                media_type = Headers(raw=message["headers"]).get("content-type", "")
             await send(message)
 
         try:
             await self.app(scope, receive, sending)
         except asyncio.CancelledError:
-            if not has_begun:
-                await Refusal(503, None, "the server is stopping").response()(scope, receive, send)
+            error = Refusal(503, None, "the server is stopping")
+            if media_type is None:
+                await error.response()(scope, receive, send)
+            elif media_type.startswith(EVENT_STREAM):
+                body = event_line(error.body()).encode()
+                await send({"type": "http.response.body", "body": body})
 
 
 # Only errors that fall through to the last are also logged with a traceback.

@@ -7,6 +7,9 @@ from pydantic import BaseModel, Field, ValidationError
 from starlette.datastructures import FormData
 
 from asr.server.errors import Refusal
+from asr.text.languages import language_code
+
+DETECT = "auto"  # As a request's language, it sets aside the server's default.
 
 
 class Form(BaseModel, frozen=True):
@@ -15,11 +18,12 @@ class Form(BaseModel, frozen=True):
     prompt: str | None = None
     keywords: list[str] = []
     temperature: float | None = Field(None, ge=0, le=1)
-    response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
+    response_format: Literal["json", "text", "srt", "vtt", "verbose_json", "diarized_json"] = "json"
     timestamp_granularities: list[Literal["word", "segment"]] = []
     stream: bool = False
     # Not OpenAI's: files to put in a JSON response, so that one decoding gives them all
     files: list[Literal["txt", "srt", "vtt", "json"]] = []
+    progress: bool = False  # Not OpenAI's: events of another type, which its clients do not expect
 
     @classmethod
     def of(cls, data: FormData) -> "Form":
@@ -35,7 +39,9 @@ class Form(BaseModel, frozen=True):
         if "word" in form.timestamp_granularities and form.response_format != "verbose_json":
             raise _invalid("timestamp_granularities", "needs the response_format verbose_json")
         if form.stream and form.response_format in ("srt", "vtt"):
-            raise _invalid("stream", "needs the response_format json, text or verbose_json")
+            raise _invalid(
+                "stream", f"cannot be used with the response_format {form.response_format}"
+            )
         return form
 
     def options(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
@@ -48,7 +54,9 @@ class Form(BaseModel, frozen=True):
         }
         options = {**defaults, **{key: value for key, value in asked.items() if value is not None}}
         if self.language or self.languages:
-            options |= {"language": self.language, "languages": self.languages}
+            language = None if self.language == DETECT else self.language
+            options["language"] = language and language_code(language)
+            options["languages"] = [language_code(name) for name in self.languages]
         return options
 
 

@@ -1,11 +1,11 @@
 """A transcript in each of OpenAI's response formats."""
 
-import json
 import logging
 import math
 import zlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from itertools import count
 from statistics import fmean
 from typing import Any
 
@@ -13,16 +13,20 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from asr.checkpoint import SpeechModel
 from asr.formats import render
-from asr.server.errors import Refusal
+from asr.server.card import translation_language
+from asr.server.errors import EVENT_STREAM, Refusal, event_line
 from asr.server.form import Form
+from asr.text.languages import LANGUAGE_NAMES
 from asr.text.words import separator
-from asr.transcription.options import Options, writes_characters
+from asr.transcription.options import Options
 from asr.transcription.transcript import Segment, Transcript, Update
 
 logger = logging.getLogger(__name__)
 
 UNKNOWN_LANGUAGE = "und"
-LEAST_PROBABILITY = 1e-10
+# `diarized_json` needs a speaker, and this is OpenAI's first. Voices are not told apart here.
+ONLY_SPEAKER = "A"
+MIN_PROBABILITY = 1e-10
 
 
 @dataclass(frozen=True)
@@ -33,29 +37,51 @@ class Answer:
 
     def whole(self, transcript: Transcript) -> Response:
         name = self.form.response_format
-        if name in ("json", "verbose_json"):
+        if name in ("json", "verbose_json", "diarized_json"):
             return JSONResponse(self._object(transcript))
         media_type = "text/vtt" if name == "vtt" else "text/plain"
         return Response(render(transcript, name), media_type=media_type)
 
-    def streamed(self, updates: AsyncIterator[Update]) -> Response:
-        lines = (f"data: {json.dumps(event)}\n\n" async for event in self._events(updates))
-        return StreamingResponse(lines, media_type="text/event-stream")
+    def streamed(self, updates: AsyncIterator[Update], duration: float) -> Response:
+        lines = (event_line(event) async for event in self._events(updates, duration))
+        return StreamingResponse(lines, media_type=EVENT_STREAM)
 
-    async def _events(self, updates: AsyncIterator[Update]) -> AsyncIterator[dict[str, Any]]:
-        last_text = ""
+    async def _events(
+        self, updates: AsyncIterator[Update], duration: float
+    ) -> AsyncIterator[dict[str, Any]]:
+        progress = {"type": "transcript.progress", "seconds": 0.0, "duration": round(duration, 3)}
+        last_text, numbers = "", count()
         try:
+            if self.form.progress:
+                yield progress
             async for update in updates:
                 for segment in update.segments:
-                    delta = separator(last_text, segment.text) + segment.text
+                    for event in self._segment_events(segment, next(numbers), last_text):
+                        yield event
                     last_text = segment.text
-                    yield {"type": "transcript.text.delta", "delta": delta, "end": segment.end}
+                if self.form.progress:
+                    yield progress | {"seconds": round(update.seconds, 3)}
                 if update.transcript:
                     yield {"type": "transcript.text.done", **self._object(update.transcript)}
         except Exception as error:  # The status has been sent, so it can only go in an event.
             if not isinstance(error, Refusal):
                 logger.exception(f"A streamed request failed: {error!r}")
             yield Refusal.of(error).body()
+
+    def _segment_events(
+        self, segment: Segment, number: int, last_text: str
+    ) -> list[dict[str, Any]]:
+        delta = {
+            "type": "transcript.text.delta",
+            "delta": separator(last_text, segment.text) + segment.text,
+            "start": segment.start,
+            "end": segment.end,
+            **_speaker(segment),
+        }
+        if self.form.response_format != "diarized_json":
+            return [delta]
+        whole = _diarized(segment, number)
+        return [delta | {"segment_id": whole["id"]}, whole]
 
     def _object(self, transcript: Transcript) -> dict[str, Any]:
         fields: dict[str, Any] = {"text": transcript.text}
@@ -69,9 +95,18 @@ class Answer:
                     for number, segment in enumerate(transcript.segments)
                 ],
             }
+        if self.form.response_format == "diarized_json":
+            fields |= {
+                "task": self.options.task,
+                "duration": round(transcript.duration, 3),
+                "segments": [
+                    _diarized(segment, number) for number, segment in enumerate(transcript.segments)
+                ],
+            }
         if "word" in self.form.timestamp_granularities:
             fields["words"] = [
                 {"word": word.word.strip(), "start": word.start, "end": word.end}
+                | _speaker(segment)
                 for segment in transcript.segments
                 for word in segment.words
             ]
@@ -84,13 +119,12 @@ class Answer:
     def _written_language(self, transcript: Transcript) -> str:
         if self.options.task == "transcribe":
             return transcript.language or UNKNOWN_LANGUAGE
-        # A model that was trained here to translate does not record into what.
-        is_stock_whisper = not writes_characters(self.model) and self.model.task == "transcribe"
-        return "english" if is_stock_whisper else UNKNOWN_LANGUAGE
+        code = translation_language(self.model)
+        return LANGUAGE_NAMES.get(code, code).lower() if code else UNKNOWN_LANGUAGE
 
     def _segment(self, segment: Segment) -> dict[str, Any]:
         text = segment.text.encode()
-        logs = [math.log(max(word.probability, LEAST_PROBABILITY)) for word in segment.words]
+        logs = [math.log(max(word.probability, MIN_PROBABILITY)) for word in segment.words]
         return {
             "seek": 0,
             "start": segment.start,
@@ -101,6 +135,7 @@ class Answer:
             "avg_logprob": fmean(logs or [0.0]),
             "compression_ratio": len(text) / len(zlib.compress(text)),
             "no_speech_prob": 0.0,  # What is not speech was left out before decoding.
+            **_speaker(segment),
         }
 
     def _tokens(self, text: str) -> list[int]:
@@ -108,3 +143,18 @@ class Answer:
             return self.model.tokenizer.encode(text)
         except KeyError:  # A change of Chinese script can bring in characters that the model lacks.
             return []
+
+
+def _speaker(segment: Segment) -> dict[str, str]:
+    return {"speaker": segment.speaker} if segment.speaker else {}
+
+
+def _diarized(segment: Segment, number: int) -> dict[str, Any]:
+    return {
+        "type": "transcript.text.segment",
+        "id": f"seg_{number}",
+        "start": segment.start,
+        "end": segment.end,
+        "text": segment.text,
+        "speaker": segment.speaker or ONLY_SPEAKER,
+    }

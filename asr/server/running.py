@@ -8,22 +8,24 @@ import uvicorn
 from asr.server.app import create_app
 from asr.server.engine import Engine
 from asr.server.settings import Settings
-from asr.transcription.options import resolve_options
 from asr.transcription.recognizer import Recognizer
 
 # Requests that are under way when the server is stopped have this long to finish.
 GRACE_SECONDS = 5
 
 
+class _Config(uvicorn.Config):
+    def configure_logging(self) -> None:
+        """Levels and handlers are the host's to set."""
+
+
 class Server:
     def __init__(self, recognizer: Recognizer, settings: Settings, listener: socket.socket) -> None:
-        resolve_options(recognizer.model, settings.options)  # A bad default is refused at once.
+        self.model_name = settings.model_name
         self.engine = Engine(recognizer, settings.limits.minutes)
         self._listener = listener
-        config = uvicorn.Config(
+        config = _Config(
             create_app(self.engine, settings),
-            log_config=None,
-            access_log=False,
             lifespan="off",
             ws="none",
             server_header=False,
@@ -38,6 +40,7 @@ class Server:
 
     def run(self) -> None:
         """Serve until stopped. The model runs on this thread, which has torch's thread pool."""
+        # Off the main thread, uvicorn installs no signal handlers.
         http = threading.Thread(target=self._serve_http, name="http")
         http.start()
         try:

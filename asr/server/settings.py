@@ -1,8 +1,13 @@
 """What the person who starts a server decides."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+from asr.errors import AsrError
+
+DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
 
 
 @dataclass(frozen=True)
@@ -10,6 +15,11 @@ class Limits:
     megabytes: float = 1000  # Of one request
     minutes: float = 360  # Of one recording
     requests: int = 64  # Being uploaded, waiting or being decoded
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not isinstance(value, int | float) or not 0 < value < math.inf:
+                raise AsrError(f"max_{name} must be a finite number above 0, not {value!r}")
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@ import tempfile
 import threading
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 import openai
@@ -13,11 +14,51 @@ from asr.audio import SAMPLE_RATE
 from asr.server.access import listen
 from asr.server.running import Server
 from asr.server.settings import Limits, Settings
+from asr.transcription.transcript import Transcript
 
 
 @pytest.fixture(scope="session")
 def recognizer(tiny_model):
     return asr.load(tiny_model, device="cpu", exact=True)
+
+
+@pytest.fixture(scope="session")
+def whisper():
+    return asr.load("tiny", device="cpu")
+
+
+@pytest.fixture
+def rewrite(recognizer, monkeypatch):
+    """Makes the model answer every request with these segments."""
+
+    def answer_with(*segments):
+        take_turns = recognizer.take_turns
+        written = {"segments": segments, "transcript": Transcript(segments, "en", segments[-1].end)}
+        monkeypatch.setattr(
+            recognizer,
+            "take_turns",
+            lambda turns: [replace(u, **written) for u in take_turns(turns)],
+        )
+
+    return answer_with
+
+
+@pytest.fixture
+def held_server(serve, recognizer, monkeypatch):
+    """A server that decodes a few seconds of speech, and one more batch for each `release()`."""
+    permits, take_turns = threading.Semaphore(1), recognizer.take_turns
+
+    def held(turns):
+        permits.acquire(timeout=60)
+        return take_turns(turns)
+
+    monkeypatch.setattr(recognizer, "take_turns", held)
+    monkeypatch.setattr("asr.server.running.GRACE_SECONDS", 0.01)
+    server = serve()
+    server.engine.batcher.turn_seconds = 3
+    server.release = permits.release
+    yield server
+    permits.release(100)
 
 
 @pytest.fixture(scope="session")

@@ -1,12 +1,20 @@
+import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
 from openai.types import Model
-from openai.types.audio import TranscriptionVerbose, TranslationVerbose
+from openai.types.audio import (
+    TranscriptionDiarized,
+    TranscriptionTextSegmentEvent,
+    TranscriptionVerbose,
+    TranslationVerbose,
+)
 
 import asr
 from asr.formats import render
+from asr.transcription.transcript import Segment, Word
 
 # The client marks its translations endpoint as deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
@@ -90,8 +98,8 @@ def test_fields_reach_the_model_over_the_servers_defaults(serve, recognizer, sam
     assert (asked.hotwords, asked.beam_size, usual.prompt) == (("a", "b"), 3, "usual")
 
 
-def test_whisper_transcribes_translates_and_refuses_an_unknown_language(serve, samples):
-    audio, sample = serve(asr.load("tiny")).client.audio, samples[1]
+def test_whisper_transcribes_translates_and_refuses_an_unknown_language(serve, whisper, samples):
+    audio, sample = serve(whisper).client.audio, samples[1]
     request = {"model": "", "file": sample.clip.path, "response_format": "verbose_json"}
     heard = audio.transcriptions.create(**request)
     assert (heard.text, heard.language) == (sample.text, "en")
@@ -103,10 +111,65 @@ def test_whisper_transcribes_translates_and_refuses_an_unknown_language(serve, s
         audio.transcriptions.create(**request, language="xx")
 
 
+@pytest.mark.parametrize("size", ["tiny", pytest.param("small", marks=pytest.mark.slow)])
+def test_the_route_decides_the_task_whatever_the_servers_default(serve, size, tmp_path):
+    path = tmp_path / "german.wav"
+    words = "Guten Morgen. Ich habe heute keine Zeit, weil ich arbeiten muss."
+    if not shutil.which("espeak-ng"):
+        pytest.skip("espeak-ng is not on the path")
+    subprocess.run(["espeak-ng", "-v", "de", "-s", "140", "-w", path, words], check=True)
+    model = asr.load(size)
+    audio = serve(model, options={"task": "translate", "language": "de"}).client.audio
+    german, english = (
+        model.transcribe(path, language="de", task=task).text
+        for task in ("transcribe", "translate")
+    )
+    assert german != english
+    assert audio.transcriptions.create(model="", file=path).text == german
+    assert audio.translations.create(model="", file=path).text == english
+
+
+def test_a_request_can_name_its_language_or_set_the_default_aside(serve, whisper, samples):
+    create = serve(whisper, options={"language": "de"}).client.audio.transcriptions.create
+    request = {"model": "", "file": samples[1].clip.path, "response_format": "verbose_json"}
+    found = [create(**request, language=name).language for name in ("", "auto", "French")]
+    assert found == ["de", "en", "fr"]
+
+
+def test_speakers_are_in_each_format_that_has_segments(audio, recording, rewrite):
+    turns = [("Ann", "Well.", 0, 4), ("Bo", "Yes.", 1, 2)]
+    rewrite(*(Segment(s, e, t, "en", (Word(t, s, e, 1.0),), speaker=by) for by, t, s, e in turns))
+    request = {"model": "", "file": recording}
+    verbose = audio.transcriptions.create(
+        **request, response_format="verbose_json", timestamp_granularities=["word"]
+    )
+    assert [(s.speaker, s.text, s.start, s.end) for s in verbose.segments] == turns
+    assert [(w.speaker, w.word, w.start, w.end) for w in verbose.words] == turns
+
+    request["response_format"] = "diarized_json"
+    response = audio.transcriptions.with_raw_response.create(**request)
+    diarized = TranscriptionDiarized.model_validate_json(response.text, strict=True)
+    assert [(s.speaker, s.text, s.start, s.end) for s in diarized.segments] == turns
+    *events, _ = audio.transcriptions.create(**request, stream=True)
+    assert [(e.segment_id, e.speaker) for e in events[::2]] == [
+        (s.id, s.speaker) for s in diarized.segments
+    ]
+    assert all(isinstance(event, TranscriptionTextSegmentEvent) for event in events[1::2])
+    assert [e.to_dict() for e in events[1::2]] == [s.to_dict() for s in diarized.segments]
+
+
+def test_a_stream_that_the_server_cuts_short_raises_in_the_client(held_server, recording):
+    events = held_server.client.audio.transcriptions.create(model="", file=recording, stream=True)
+    assert next(events).delta
+    held_server.stop()
+    with pytest.raises(openai.APIError, match="the server is stopping"):
+        list(events)
+
+
 @pytest.mark.parametrize(
     "fields",
     [
-        {"response_format": "diarized_json"},
+        {"response_format": "docx"},
         {"temperature": 2},
         {"temperature": "nan"},
         {"timestamp_granularities": ["word"]},

@@ -1,27 +1,14 @@
-// Text from the server or from a file's name only ever goes into text nodes.
+// The form, and one request at a time to the server.
 
-const FILE_FORMATS = ["txt", "srt", "vtt", "json"];
-// After the reader scrolls, the page does not pull back to the spoken word for this long.
-const HANDS_OFF_MILLISECONDS = 4000;
+import { Result, FILE_FORMATS, clock } from "./result.js";
+
+const ROUTES = { transcribe: "audio/transcriptions", translate: "audio/translations" };
+const PROMPT = document.getElementById("name").textContent;
 
 const byId = (id) => document.getElementById(id);
-const player = byId("player");
 
-let words = []; // { start, node }, in order
-let marked = null;
-let scrolledAt = -Infinity;
-let request = new AbortController();
-
-function element(tag, properties, ...children) {
-  const node = Object.assign(document.createElement(tag), properties);
-  node.append(...children);
-  return node;
-}
-
-function clock(seconds) {
-  const text = new Date(seconds * 1000).toISOString().slice(11, 19);
-  return text.replace(/^00:/, "");
-}
+let model = null; // What the server says of its model, its defaults and its limits
+let request = null; // The AbortController of the request under way
 
 function say(message, isError = false) {
   byId("status").textContent = message;
@@ -30,8 +17,11 @@ function say(message, isError = false) {
 
 async function call(route, settings = {}) {
   const key = byId("key").value.trim();
-  const headers = key ? { Authorization: `Bearer ${key}` } : {};
-  const response = await fetch(`v1/${route}`, { ...settings, headers });
+  // A key is ASCII, and a browser refuses to send most other text in a header.
+  const headers = /^[!-~]+$/.test(key) ? { Authorization: `Bearer ${key}` } : {};
+  const response = await fetch(`v1/${route}`, { ...settings, headers }).catch(() => {
+    throw new Error("The server cannot be reached.");
+  });
   if (response.ok) return response;
   if (response.status === 401) {
     byId("key-field").hidden = false;
@@ -43,124 +33,168 @@ async function call(route, settings = {}) {
 
 async function* events(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  const next = () => reader.read().catch(() => ({ done: true }));
   let pending = "";
-  for (let chunk; !(chunk = await reader.read()).done; ) {
+  for (let chunk; !(chunk = await next()).done; ) {
     const lines = (pending + chunk.value).split("\n\n");
     pending = lines.pop();
     for (const line of lines) yield JSON.parse(line.slice("data: ".length));
   }
 }
 
-async function showModel() {
-  const [model] = (await (await call("models")).json()).data;
-  if (!byId("model").textContent && model.task === "translate") byId("task").value = "translations";
-  byId("model").textContent = model.id;
+// Languages
+
+function languageName(code) {
+  const listed = model.languages.find((language) => language.code === code);
+  return listed?.name ?? browserName(code, "en") ?? code;
+}
+
+function browserName(code, locale) {
+  try {
+    if (!Intl.DisplayNames.supportedLocalesOf(locale).length) return undefined;
+    return new Intl.DisplayNames(locale, { type: "language", fallback: "none" }).of(code);
+  } catch {
+    return undefined; // A corpus can call its language anything.
+  }
+}
+
+function languageOption({ code }) {
+  // People look for Chinese under C, whatever its script.
+  const name = languageName(code).replace(/^(Traditional|Simplified) Chinese$/, "Chinese, $1");
+  const ownName = browserName(code, code);
+  return new Option(ownName && ownName !== name ? `${name} · ${ownName}` : name, code);
+}
+
+function showLanguages() {
+  const options = model.languages.map(languageOption).sort((a, b) => a.text.localeCompare(b.text));
+  const defaults = model.default_languages;
+  if (model.detects_language) options.unshift(new Option("Detect automatically", "auto"));
+  if (defaults.length > 1) {
+    const names = new Intl.ListFormat("en", { type: "disjunction" }).format(defaults.map(languageName));
+    options.unshift(new Option(`Detect ${names}`, ""));
+  }
+  if (!options.length) options.push(new Option("The one that the model was trained on", ""));
+  byId("language").replaceChildren(...options);
+  byId("language").value = defaults.length === 1 ? defaults[0] : options[0].value;
+}
+
+// The form
+
+function translationTarget() {
+  const code = model.translation_language;
+  return code ? languageName(code) : "the model's target language";
+}
+
+function showTasks() {
+  const labels = { transcribe: "Transcribe", translate: `Translate into ${translationTarget()}` };
+  byId("task").replaceChildren(...model.tasks.map((task) => new Option(labels[task], task)));
+  byId("task").value = model.task;
+}
+
+/** The choices are reset only when the server has another model or other defaults. */
+async function showModel(signal) {
+  const [{ created, ...described }] = (await (await call("models", { signal })).json()).data;
+  if (JSON.stringify(described) === JSON.stringify(model)) return;
+  model = described;
+  byId("model").textContent = `Model: ${model.id}`;
+  showLanguages();
+  showTasks();
+}
+
+function showChosenFile() {
+  byId("name").textContent = byId("file").files[0]?.name ?? PROMPT;
+}
+
+// A request
+
+function showRunning(isRunning) {
+  const [from, to] = isRunning ? [byId("start"), byId("cancel")] : [byId("cancel"), byId("start")];
+  const hadFocus = document.activeElement === from;
+  byId("start").disabled = isRunning;
+  byId("running").hidden = !isRunning;
+  byId("progress").removeAttribute("value");
+  byId("progress").removeAttribute("aria-valuetext");
+  byId("reached").textContent = "";
+  if (hadFocus) to.focus({ preventScroll: true });
+}
+
+function showProgress({ seconds, duration }) {
+  const text = `${clock(seconds)} of ${clock(duration)}`;
+  Object.assign(byId("progress"), { max: duration || 1, value: seconds, ariaValueText: text });
+  byId("reached").textContent = text;
+}
+
+async function send(file, signal) {
+  await showModel(signal); // A wrong key or too large a file shows before a long upload.
+  if (file.size > model.max_megabytes * 1e6) {
+    throw new Error(`${file.name} is over this server's limit of ${model.max_megabytes} MB.`);
+  }
+  const body = new FormData();
+  // A default can say more than the list does, such as a script, so it is left to the server.
+  const language = byId("language").value;
+  if (language !== model.default_languages.join()) body.append("language", language);
+  body.append("stream", "true");
+  body.append("progress", "true");
+  for (const format of Object.keys(FILE_FORMATS)) body.append("files[]", format);
+  body.append("file", file);
+  const task = byId("task").value;
+  return { task, response: await call(ROUTES[task], { method: "POST", body, signal }) };
 }
 
 async function transcribe(file, signal) {
-  reset(file);
-  say("Listening…");
-  await showModel(); // A wrong key shows here, before a long upload.
-  const body = new FormData();
-  body.append("language", byId("language").value.trim());
-  body.append("stream", "true");
-  for (const format of FILE_FORMATS) body.append("files[]", format);
-  body.append("file", file);
-  const response = await call(`audio/${byId("task").value}`, { method: "POST", body, signal });
-  byId("result").hidden = false;
-  for await (const event of events(response)) {
-    if (event.error) throw new Error(event.error.message);
-    if (event.type === "transcript.text.done") return showResult(file, event.files);
-    byId("transcript").append(event.delta);
-    say(`Listening… ${clock(event.end)} done`);
-  }
-  throw new Error("The connection closed before the transcript was finished.");
-}
-
-function reset(file) {
-  words = [];
-  byId("result").hidden = true;
-  for (const link of byId("downloads").children) URL.revokeObjectURL(link.href);
-  byId("downloads").replaceChildren();
-  byId("transcript").replaceChildren();
-  URL.revokeObjectURL(player.src);
-  player.hidden = false;
-  player.src = URL.createObjectURL(file);
-}
-
-function showResult(file, files) {
-  const { segments, missing, duration, language } = JSON.parse(files.json);
-  byId("transcript").replaceChildren(...segments.map(segmentRow));
-  const stem = file.name.replace(/\.[^.]*$/, "");
-  for (const format of FILE_FORMATS) {
-    const href = URL.createObjectURL(new Blob([files[format]], { type: "application/octet-stream" }));
-    const link = element("a", { href, download: `${stem}.${format}` }, `↓ ${format.toUpperCase()}`);
-    byId("downloads").append(link);
-  }
-  const gaps = missing.map(({ start, end }) => `${clock(start)}–${clock(end)}`).join(", ");
-  const notes = [
-    segments.length ? clock(duration) : "No speech was found",
-    language,
-    gaps && `No text was found for the speech at ${gaps}`,
-    player.error && "This browser cannot play the file",
-  ];
-  say(notes.filter(Boolean).join(" · "));
-  follow();
-}
-
-function segmentRow(segment) {
-  const text = element("span", { dir: "auto" });
-  for (const { word, start } of segment.words ?? []) {
-    const node = element("span", { className: "word", onclick: () => seek(start) }, word.trim());
-    text.append(/^\s/.test(word) && text.firstChild ? " " : "", node);
-    words.push({ start, node });
-  }
-  const time = element("button", { onclick: () => seek(segment.start) }, clock(segment.start));
-  return element("p", { className: "segment" }, time, text);
-}
-
-function seek(seconds) {
-  if (player.error || !getSelection().isCollapsed) return; // Selecting text is not a click.
-  player.currentTime = seconds;
-  player.play();
-}
-
-function follow() {
-  // A player rounds the time that it seeks to, sometimes down.
-  const node = words.findLast(({ start }) => start <= player.currentTime + 0.005)?.node;
-  if (node === marked) return;
-  for (const old of document.querySelectorAll(".now")) old.classList.remove("now");
-  marked = node;
-  node?.classList.add("now");
-  node?.closest(".segment").classList.add("now");
-  if (!player.paused && performance.now() - scrolledAt > HANDS_OFF_MILLISECONDS) {
-    node?.scrollIntoView({ block: "nearest", behavior: "smooth" });
+  const result = new Result(file, byId("results"));
+  try {
+    say(`Sending ${file.name}…`);
+    const { task, response } = await send(file, signal);
+    say(`${task === "translate" ? "Translating" : "Transcribing"} ${file.name}…`);
+    for await (const event of events(response)) {
+      if (event.error) throw new Error(`The work broke off: ${event.error.message}.`);
+      if (event.type === "transcript.progress") {
+        showProgress(event);
+        result.progress = event;
+      } else if (event.type === "transcript.text.delta") {
+        result.add({ ...event, text: event.delta.trim() });
+      } else if (event.type === "transcript.text.done") {
+        result.finish(event.files, languageName, task === "translate" && translationTarget());
+        return say(`Finished ${file.name}.`);
+      }
+    }
+    throw new Error("The connection to the server was lost.");
+  } catch (error) {
+    const cause = signal.aborted ? "Cancelled." : error.message;
+    const hasText = result.interrupt();
+    say(hasText ? `${cause} The text of ${file.name} is incomplete.` : cause, !signal.aborted);
   }
 }
 
-// The player's own time events come too seldom for short words.
-function followEachFrame() {
-  follow();
-  if (!player.paused) requestAnimationFrame(followEachFrame);
+function connect() {
+  showModel().then(
+    () => request || say(""),
+    (error) => request || say(error.message, true),
+  );
 }
 
-function report(error) {
-  if (error.name !== "AbortError") say(error.message, true);
-}
-
-player.onplay = followEachFrame;
-player.ontimeupdate = follow;
-player.onerror = () => (player.hidden = true);
-for (const type of ["wheel", "touchmove"]) {
-  addEventListener(type, () => (scrolledAt = performance.now()), { passive: true });
-}
-byId("file").onchange = ({ target }) => {
-  byId("name").textContent = target.files[0]?.name ?? "Choose a recording, or drop one here";
-};
-byId("form").onsubmit = (event) => {
+byId("file").onchange = showChosenFile;
+byId("key").onchange = connect;
+byId("cancel").onclick = () => request.abort();
+byId("form").onsubmit = async (event) => {
   event.preventDefault();
-  request.abort();
   request = new AbortController();
-  transcribe(byId("file").files[0], request.signal).catch(report);
+  showRunning(true);
+  await transcribe(byId("file").files[0], request.signal);
+  request = null;
+  showRunning(false);
 };
-showModel().catch(report);
+// A file that is dropped beside the box would otherwise replace the page and its transcripts.
+addEventListener("dragover", (event) => event.preventDefault());
+addEventListener("drop", (event) => {
+  const [file] = event.dataTransfer.files;
+  if (!file) return;
+  event.preventDefault();
+  const chosen = new DataTransfer();
+  chosen.items.add(file);
+  byId("file").files = chosen.files;
+  showChosenFile();
+});
+showChosenFile(); // A browser may restore the choice on a reload.
+connect();

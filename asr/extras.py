@@ -1,4 +1,4 @@
-"""Commands whose packages are an optional part of the installation."""
+"""Jobs whose packages are an optional part of the installation."""
 
 from importlib.util import find_spec
 
@@ -10,6 +10,6 @@ MODULES = {"plot": ["matplotlib"], "server": ["fastapi", "uvicorn", "python_mult
 def require_extra(extra: str) -> None:
     if missing := [module for module in MODULES[extra] if find_spec(module) is None]:
         raise AsrError(
-            f"this command needs the {extra} extra ({', '.join(missing)} not found); "
+            f"this needs the {extra} extra ({', '.join(missing)} not found); "
             f'in asr\'s source folder, run: pip install ".[{extra}]"'
         )
