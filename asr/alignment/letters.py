@@ -10,7 +10,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from asr.text.normalize import HAN, basic, simplified
+from asr.text.normalize import HAN, simplified, without_punctuation
 from asr.transcription.transcript import Word
 
 Integers = NDArray[np.int64]
@@ -62,7 +62,7 @@ class Letters:
 @lru_cache(maxsize=1 << 16)
 def folded(word: str) -> str:
     """Without what the ear cannot tell: case, punctuation, accents and the choice of script."""
-    word = basic(word)
+    word = without_punctuation(word)
     if _HAN.search(word):
         word = simplified(word)
     word = _JOINER_OR_ACCENT.sub("", unicodedata.normalize("NFKD", word.casefold()))

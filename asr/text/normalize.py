@@ -8,6 +8,7 @@ from functools import cache
 
 from asr.errors import AsrError
 from asr.text.chinese import converter
+from asr.text.tags import without_tags
 
 # Ranges for a regular expression's character class.
 HAN = "\u3005-\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
@@ -25,37 +26,156 @@ _IN_WORD = f"[^ '{HAN}{KANA}-]"
 _LOOSE_JOINER = re.compile(f"['-](?:(?<!{_IN_WORD}.)|(?!{_IN_WORD}))")
 _SPACE_BY_HAN_OR_KANA = re.compile(f" (?:(?<=[{HAN}{KANA}] )|(?=[{HAN}{KANA}]))")
 
+_CURRENCIES = "$¢-¥֏\u060b৲৳૱௹฿៛\u20a0-\u20cf"
+_UNITS = "%‰‱°"  # Written after their number
+_WORD_SIGNS = "&@+=×÷±≠≈≤≥√∞§№\N{MINUS SIGN}"  # Each is a word wherever it stands.
+_SIGNS = f"{_CURRENCIES}{_UNITS}{_WORD_SIGNS}<>#"
+_MINUSES = "\N{MINUS SIGN}\N{EN DASH}\N{FIGURE DASH}‐‑-"
+_FRACTIONS = "¼-¾⅐-⅞"
+# Other spellings of a sign, or of what separates the parts of a number
+_SAME_SIGN = {
+    "℃": "°C",
+    "℉": "°F",
+    "\N{ARABIC PERCENT SIGN}": "%",
+    "\N{ARABIC DECIMAL SEPARATOR}": ".",
+    "\N{ARABIC THOUSANDS SEPARATOR}": ",",
+    "\N{FRACTION SLASH}": "/",
+    "\N{DIVISION SLASH}": "/",
+    "\N{MUSIC SHARP SIGN}": "#",
+    "\N{THIN SPACE}": "\N{NO-BREAK SPACE}",
+    "\N{NARROW NO-BREAK SPACE}": "\N{NO-BREAK SPACE}",
+    "’": "'",
+    # It stays apart from the comma, which could be a decimal mark.
+    "\N{FULLWIDTH COMMA}": "\N{FULLWIDTH COMMA}",
+}
+# A sign, or a digit that may carry on a number. Most text has neither.
+_MAY_BE_SPOKEN = re.compile(rf"[\d{_SIGNS}](?:(?<!\d)|(?<=[^\w\s]\d)|(?<=\d\s\d))")
+_MARK = "\0"
+_SPOKEN = re.compile(
+    rf"""(?=[\d.{_SIGNS}{_MINUSES}]) (?:
+    (?:  # A dash is a minus where a word may start, and not in a range such as 3月-5月.
+        (?<![^\s(\[{{'"“‘„«「（=≈<>:;,，、。~〜{HAN}{KANA}]) (?<!\d[{HAN}]) (?<!\d[{HAN}]{{2}})
+        (?P<sign>[+±{_MINUSES}])
+    )?
+    (?: (?P<before>[{_CURRENCIES}%]|\#(?=\d)) \s? (?P<inner_sign>[{_MINUSES}](?=\d))? )?
+    (?: (?P<thousands>
+            [^\D0]\d{{0,2}} (?P<separator>[,.'，\xa0]) \d{{3}} (?:(?P=separator)\d{{3}}){{0,5}}
+            (?!(?P=separator)?\d)
+          | \d\d? (?:,\d\d){{1,4}} ,\d{{3}} (?!,?\d)  # Lakhs and crores
+          # With plain spaces, only what is unlikely to be a list of numbers
+          | (?<!\d\ ) [^\D0] (?: \d?(?:\ \d{{3}}){{1,4}} | \d\d(?:\ \d{{3}}){{0,3}}\ 000 ) (?!\ ?\d)
+        ) (?P<decimals>[.,]\d+)?
+      | (?P<digits> \d+ (?: (?:[.,]|\ ?/\ ?) \d+ )* | (?<![^\s({_SIGNS}{_MINUSES}]) \.\d+ )
+    )
+    (?: \s? (?P<after>[{_CURRENCIES}%](?!\d)|[‰‱°]) )?
+    | (?P<word> [{_CURRENCIES}{_UNITS}{_WORD_SIGNS}]
+      | (?<![<>-])[<>](?=\ ?[=\d{_CURRENCIES}]) | (?<=\w\ )[<>](?=\ \w)  # Not the >> of captions
+      | (?<=\b[A-Za-z])\#  # C#, but no hashtag
+    ))""",
+    re.VERBOSE,
+)
 
-class _BasicCharacters(dict[int, str]):
-    """A table for `str.translate` that works each character out when it first meets it."""
+
+class _Translation(dict[int, str]):
+    """Replaces characters, working each one out when it first meets it."""
+
+    def __init__(self, replacement: Callable[[str], str]) -> None:
+        self._replacement = replacement
+        self._ascii = "".join(self[code] for code in range(128)).encode().ljust(256)
 
     def __missing__(self, code: int) -> str:
-        plain = chr(code)
-        if _GLYPH_VARIANT.match(plain):
-            plain = unicodedata.normalize("NFKC", plain)
-        self[code] = "".join(map(_without_punctuation, plain))
+        self[code] = self._replacement(chr(code))
         return self[code]
 
+    def apply(self, text: str) -> str:
+        if text.isascii():  # Bytes are several times as quick.
+            return text.encode().translate(self._ascii).decode()
+        return text.translate(self)
 
-def _without_punctuation(character: str) -> str:
+
+def _plain_form(character: str) -> str:
+    if unicodedata.category(character) == "Cf" or _VARIATION_SELECTOR.match(character):
+        return ""
+    is_variant = _GLYPH_VARIANT.match(character)
+    return unicodedata.normalize("NFKC", character) if is_variant else character
+
+
+def _plain_sign(character: str) -> str:
+    if character in _SAME_SIGN:
+        return _SAME_SIGN[character]
+    if re.match(f"[{_FRACTIONS}]", character):
+        return " " + unicodedata.normalize("NFKC", character).replace("\N{FRACTION SLASH}", "/")
+    return _plain_form(character)
+
+
+def _letter_or_joiner(character: str) -> str:
     category = unicodedata.category(character)
     if character in _APOSTROPHES:
         return "'"
     if character in _HYPHENS:
         return "-"
-    if category == "Cf" or _VARIATION_SELECTOR.match(character):
-        return ""
     return " " if category[0] in "PSZ" or category == "Cc" else character
 
 
-_BASIC_CHARACTERS = _BasicCharacters()
+def _unpunctuated(character: str) -> str:
+    return "".join(map(_letter_or_joiner, _plain_form(character)))
+
+
+def _unpunctuated_or_mark(character: str) -> str:
+    is_marked = re.search(rf"[\d{_SIGNS}]", _plain_sign(character))
+    return _MARK if is_marked else _unpunctuated(character)
+
+
+_PLAIN_SIGNS = _Translation(_plain_sign)
+_UNPUNCTUATED = _Translation(_unpunctuated)
+_UNPUNCTUATED_OR_MARKED = _Translation(_unpunctuated_or_mark)
 
 
 def basic(text: str) -> str:
-    """Lower case, one Unicode form, and no punctuation but a ' or - inside a word."""
+    """Lower case and one Unicode form, with no tags, and no punctuation but what is spoken."""
     # Composing first keeps a symbol such as ≠ from leaving its stroke behind.
-    text = unicodedata.normalize("NFC", text).translate(_BASIC_CHARACTERS).lower()
-    text = " ".join(_LOOSE_JOINER.sub(" ", text).split())
+    text = unicodedata.normalize("NFC", without_tags(text))
+    plain = _UNPUNCTUATED_OR_MARKED.apply(text)  # One pass, unless there is a digit or a sign.
+    return _folded(_with_spoken_signs(text) if _MARK in plain else plain)
+
+
+def without_punctuation(text: str) -> str:
+    """Lower case, one Unicode form, and no punctuation or sign but a ' or - inside a word."""
+    return _folded(_UNPUNCTUATED.apply(unicodedata.normalize("NFC", text)))
+
+
+def _with_spoken_signs(text: str) -> str:
+    text, parts, end = _PLAIN_SIGNS.apply(text), [], 0
+    for spoken in _SPOKEN.finditer(text) if _MAY_BE_SPOKEN.search(text) else ():
+        between = _UNPUNCTUATED.apply(text[end : spoken.start()])
+        # Between two numbers, a hyphen is like any other dash.
+        parts += [" " if between in ("", "-") else between, _spelling(spoken)]
+        end = spoken.end()
+    return "".join(parts) + _UNPUNCTUATED.apply(text[end:])
+
+
+def _spelling(spoken: re.Match[str]) -> str:
+    """One way to write a sign, or a number with its signs: `-1.234,5 €` is `−€1234.5`."""
+    sign, before, inner_sign, thousands, _, decimals, digits, after, word = spoken.groups("")
+    if word:
+        return f" {word} "
+    if thousands:
+        digits = "".join(filter(str.isdecimal, thousands)) + decimals
+    # One comma is a decimal mark, and more make a list.
+    digits = digits.replace(" ", "").replace(",", "." if digits.count(",") == 1 else " ")
+    sign = sign or inner_sign
+    if sign not in "+±":
+        sign = "\N{MINUS SIGN}"
+    units = "".join(unit for unit in before + after if unit in _UNITS)
+    prefix = "".join(unit for unit in before + after if unit not in _UNITS)
+    return f"{sign}{prefix}{digits}{units}"
+
+
+def _folded(text: str) -> str:
+    text = text.lower()
+    if "'" in text or "-" in text:
+        text = _LOOSE_JOINER.sub(" ", text)
+    text = " ".join(text.split())
     if text.isascii():
         return text
     text = text.replace("i\u0307", "i")  # Turkish İ lowers to an i with a second dot.

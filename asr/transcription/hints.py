@@ -4,7 +4,7 @@ import re
 
 from rapidfuzz.distance import Indel
 
-from asr.text.normalize import HAN, basic, simplified
+from asr.text.normalize import HAN, simplified, without_punctuation
 from asr.text.words import split_words
 
 # A respelling is at most this much longer or shorter than what was heard without a hint.
@@ -50,5 +50,6 @@ def _terms(hints: str) -> set[str]:
 
 
 def _words(text: str) -> list[str]:
-    folded = simplified(basic(text)) if _HAN.search(text) else basic(text)
+    plain = without_punctuation(text)
+    folded = simplified(plain) if _HAN.search(text) else plain
     return [word.strip().removesuffix("'s") for word in split_words(folded)]

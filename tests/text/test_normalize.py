@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from asr.text.normalize import Normalizer, basic, english
+from asr.text.normalize import Normalizer, basic, english, without_punctuation
 
 
 @pytest.mark.parametrize(
@@ -19,11 +19,69 @@ from asr.text.normalize import Normalizer, basic, english
         ("我用 Python 寫程式，好 嗎？", "我用python寫程式好嗎"),
         ("コーヒー を 時々・飲む", "コーヒーを時々飲む"),
         ("안녕 하세요.", "안녕 하세요"),
-        ("soft\xadly\u200e ❤️ a≠b", "softly a b"),
+        ("soft\xadly\u200e ❤️ a≠b", "softly a ≠ b"),
     ],
 )
 def test_basic_drops_case_punctuation_and_form(text, expected):
     assert basic(text) == expected
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ("5", "-5", "+5", "±5", "5%", "$5", "€5", "₹5", "5°", "5‰", ".5", "#5", "<5", ">5", "-$5"),
+        ("1.5", "1/5", "15", "1 5", "-1.5", "1+5", "1×5", "1=5"),
+        ("1,000", "1,000.5", "0.001", "1", "1000%"),
+        ("C", "C++", "C#"),
+        ("R&D", "R D", "R@D"),
+        ("今天是-5度", "今天是5度", "今天是５％度", "今天是１．５度", "今天是１５度"),
+        ("-٥", "٥", "٥٪", "١٫٥", "١٥", "-५", "५"),
+        ("it is (-5)", "it is (5)"),
+    ],
+)
+def test_signs_that_are_spoken_tell_texts_apart(texts):
+    assert len(set(map(basic, texts))) == len(texts)
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ("−5", "-5", "–5", "－５", "(-5).", "\u200e-5"),
+        ("5%", "5 %", "5\u202f%", "５％", "%5", "5٪", "5%."),
+        ("€5", "5 €", "5€", "€ 5"),
+        ("−$5", "-$5", "$-5", "-＄５"),
+        ("1000", "1,000", "1.000", "1 000", "1\xa0000", "1’000", "１，０００", "1,000."),
+        ("1234567.89", "1,234,567.89", "1.234.567,89", "1 234 567,89", "12,34,567.89"),
+        ("250000", "250 000", "250\u202f000"),
+        ("١٢٣٤.٥", "١٬٢٣٤٫٥"),
+        ("0.125", "0,125", "０．１２５"),
+        ("1 1/2", "1½", "1 1⁄2", "１ １／２"),
+        ("5 10", "5-10", "5–10", "5 - 10", "5~10", "５－１０", "5, 10", "5，10", "5:10", "5--10"),
+        ("5% 10%", "5%-10%", "5 %–10 %"),
+        ("$5 $10", "$5-$10", "$5 – $10"),
+        ("3月5月", "3月-5月", "3月～5月", "３月－５月"),
+        ("1 2 3", "1,2,3", "1, 2, 3.", "1. 2. 3.", "1、2、3"),
+        ("123 456 789", "123-456-789", "(123) 456-789"),
+        ("covid-19", "COVID‑19", "ＣＯＶＩＤ－１９"),
+        ("a 5-year-old", "A 5‐year‐old!"),
+        ("well 5 people", "Well... 5 people", "Well...5 people", "- Well—5 people"),
+        ("5 people", ">> 5 people", "- 5 people", "“5 people”", "♪ 5 people ♪", "*5* people"),
+        ("20°c", "20 °C", "20℃"),
+        ("r & d", "R&D", "Ｒ＆Ｄ"),
+        ("and or", "and/or", "#and #or"),
+        ("so we left", "<UNSURE>So</UNSURE> we <INAUDIBLE/> left [laughter]"),
+    ],
+)
+def test_what_is_not_spoken_does_not_count(texts):
+    assert list(map(basic, texts)) == [texts[0]] * len(texts)
+
+
+def test_a_hyphen_after_a_vowel_sign_is_no_minus():
+    assert basic("श्रेणी-5") == "श्रेणी-5"
+
+
+def test_signs_can_be_dropped_too():
+    assert without_punctuation("-5% of R&D's $1,000") == "5 of r d's 1 000"
 
 
 @pytest.mark.parametrize(
@@ -36,8 +94,10 @@ def test_basic_keeps_every_letter_and_mark_in_either_form(text):
 
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.text())
-def test_basic_is_settled_after_one_pass_whatever_the_form(text):
-    assert basic(basic(text)) == basic(text) == basic(unicodedata.normalize("NFD", text))
+def test_the_unicode_form_never_matters(text):
+    decomposed, plain = unicodedata.normalize("NFD", text), without_punctuation(text)
+    assert basic(text) == basic(decomposed)
+    assert plain == without_punctuation(decomposed) == without_punctuation(plain)
 
 
 @pytest.mark.parametrize(
