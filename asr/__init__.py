@@ -17,6 +17,7 @@ __all__ = [
     "Update",
     "Word",
     "align",
+    "export",
     "load",
     "render",
     "score",
@@ -28,6 +29,7 @@ __all__ = [
 # Imported on first use: torch takes seconds, which scoring and `asr --help` should not pay.
 _HOMES = {
     "asr.alignment.aligner": ["align"],
+    "asr.exporting": ["export"],
     "asr.formats": ["render"],
     "asr.hardware": ["tune_process"],
     "asr.metrics.error_rate": ["ErrorRate"],
@@ -42,6 +44,7 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from asr.alignment.aligner import align
+    from asr.exporting import export
     from asr.formats import render
     from asr.hardware import tune_process
     from asr.metrics.error_rate import ErrorRate

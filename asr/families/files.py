@@ -9,7 +9,7 @@ import json
 import pickle
 import re
 import zipfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -94,6 +94,13 @@ def read_config(defaults: Config, path: Path, *, optional: bool = False) -> Conf
     return checked(defaults, read_json(path, optional=optional), path)
 
 
+def token_ids(table: object, path: Path) -> dict[str, int]:
+    """A table from tokens to their ids, such as all of vocab.json."""
+    if not isinstance(table, dict) or not all(type(index) is int for index in table.values()):
+        raise AsrError(f"{path}: must give each token a whole number as its id; {remedy(path)}")
+    return table
+
+
 def weight_files(folder: Path, names: Collection[str] | None = None) -> list[str]:
     """The files that make up one copy of the weights, whether or not all of them are there.
 
@@ -149,12 +156,40 @@ def read_tensors(path: Path) -> dict[str, "Tensor"]:
         is_safetensors = path.suffix == ".safetensors"
         tensors = safetensors.torch.load_file(path) if is_safetensors else _unpickled(path)
     for name, tensor in tensors.items():
-        if not _is_finite(tensor):
+        if not is_finite(tensor):
             raise AsrError(
                 f"{path}: {name} holds NaN or infinite values, as after training that diverged or "
                 "overflowed float16; use an earlier checkpoint or another model"
             )
     return tensors
+
+
+def check_shapes(
+    weights: Mapping[str, "Tensor"], shapes: Mapping[str, Sequence[int]], folder: Path
+) -> None:
+    """Refuse weights that are not exactly those that the model's config calls for."""
+    if any("lora_" in name for name in weights):
+        raise AsrError(f"{folder}: has a LoRA adapter among its weights; {MERGE_ADAPTER}")
+    faults = [
+        *(f"{name} is missing" for name in shapes if name not in weights),
+        *(f"{name} has no place in it" for name in weights if name not in shapes),
+        *(
+            f"{name} has the shape {list(weight.shape)}, not {list(shapes[name])}"
+            for name, weight in weights.items()
+            if name in shapes and weight.shape != tuple(shapes[name])
+        ),
+        *(
+            f"{name} is quantized to {weight.dtype}"
+            for name, weight in weights.items()
+            if weight.element_size() == 1
+        ),
+    ]
+    if faults:
+        more = f", and {len(faults) - 1} more" if faults[1:] else ""
+        raise AsrError(
+            f"{folder}: the weights do not fit the model in config.json ({faults[0]}{more}); use "
+            "the config.json that was saved with them, from a model for speech recognition"
+        )
 
 
 def _unpickled(path: Path) -> dict[str, "Tensor"]:
@@ -176,7 +211,7 @@ def _unpickled(path: Path) -> dict[str, "Tensor"]:
     return tensors
 
 
-def _is_finite(tensor: "Tensor") -> bool:
+def is_finite(tensor: "Tensor") -> bool:
     """A sum is the quickest pass over memory. Only if it overflows is each value looked at."""
     if not tensor.is_floating_point() or tensor.element_size() == 1:
         return True

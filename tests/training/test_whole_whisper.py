@@ -90,7 +90,7 @@ def test_only_whisper_is_exported_and_never_over_other_files(tuned, tiny_model, 
     assert "--keep-decoder" in run("export", tiny_model, "--output", tmp_path).stderr
     assert run("export", tuned, "--output", tmp_path, "--half").exit_code == 0
     assert json.loads((tmp_path / "config.json").read_text())["dtype"] == "float16"
-    assert "not an empty folder" in run("export", tuned, "--output", tmp_path).stderr
+    assert "another job" in run("export", "tiny", "--output", tmp_path).stderr
 
 
 def test_text_that_whisper_cannot_write_is_listed_and_never_cut(small_whisper, samples, tmp_path):

@@ -1,0 +1,57 @@
+"""Writing a model in the layout that other runtimes read."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import torch
+
+from asr import atomic
+from asr.errors import AsrError
+from asr.families.hub import find_model
+from asr.families.whisper.export import save_whisper
+from asr.families.whisper.tokenizer import WhisperTokenizer
+from asr.output_files import OutputFiles
+from asr.transcription.loading import read_model
+
+
+def export(
+    model: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    half: bool = False,
+    *,
+    overwrite: bool = False,
+) -> Path:
+    """Write a model to the folder `output` in the Hugging Face layout, and return that folder.
+
+    `model` is anything that `asr.load` takes, such as a run of `asr train --keep-decoder`. `half`
+    stores float16. Without `overwrite`, the only files that are replaced are those of an earlier
+    export of the same model that nobody has edited.
+    """
+    source, folder = find_model(model), Path(output)
+    # The output index may be published with the model, so it does not spell out the source's path.
+    place = hashlib.sha256(bytes(source.resolve())).hexdigest()[:8]
+    files = OutputFiles(f"export of the model {place}", overwrite)
+    files.claim([folder / "config.json"], inputs=source.iterdir())
+    loaded = read_model(source)
+    if not isinstance(loaded.tokenizer, WhisperTokenizer):
+        raise AsrError(
+            f"{model}: writes characters, which Whisper's layout cannot hold; only a model "
+            "trained with --keep-decoder can be exported"
+        )
+    # The model decides which files there are. It writes them aside, on the output's disk.
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.is_dir())
+    try:
+        with tempfile.TemporaryDirectory(prefix=".export-", dir=nearest) as scratch:
+            save_whisper(loaded, Path(scratch), torch.float16 if half else torch.float32)
+            # A folder counts as a model once it has a config, so that goes last.
+            names = sorted(os.listdir(scratch), key="config.json".__eq__)  # noqa: PTH208
+            files.claim([folder / name for name in names])
+            for name in names:
+                with files.replacing(folder / name) as draft:
+                    shutil.move(Path(scratch, name), draft)
+    except OSError as error:
+        raise atomic.unwritable(folder, error) from error
+    return folder
