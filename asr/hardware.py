@@ -1,8 +1,10 @@
 """Which device runs a model, on how many threads and in what precision."""
 
 import ctypes
+import logging
 import os
 import platform
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,17 +14,46 @@ from asr import limits
 from asr.cores import available_cores
 from asr.errors import AsrError
 
+logger = logging.getLogger(__name__)
+
 
 def choose_device(name: str | torch.device | None) -> torch.device:
-    """The named device, or CUDA where there is one."""
+    """The named device, or CUDA where there is a GPU that this torch can run on."""
     if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        if not torch.cuda.is_available():
+            return torch.device("cpu")
+        if problem := _missing_kernels(torch.device("cuda")):
+            logger.warning(f"Warning: using the CPU, since {problem}")
+        return torch.device("cpu" if problem else "cuda")
     kind, _, index = str(name).partition(":")
     if kind not in ("cpu", "cuda") or not (index or "0").isdecimal():
         raise AsrError(f"device must be cpu, cuda or cuda:N, not {str(name)!r}")
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
         raise AsrError(f"device {name} is not present: torch sees {torch.cuda.device_count()} GPUs")
-    return torch.device(name)
+    device = torch.device(kind, int(index)) if index else torch.device(kind)
+    if kind == "cuda" and (problem := _missing_kernels(device)):
+        raise AsrError(f"device {name} cannot be used: {problem}, or choose the device cpu")
+    return device
+
+
+def _missing_kernels(device: torch.device) -> str | None:
+    """torch calls such a GPU available, and fails at its first operation."""
+    architectures = torch.cuda.get_arch_list()
+    builds = [re.fullmatch(r"(sm|compute)_(\d+)(\d)[a-z]?", name) for name in architectures]
+    if not any(builds):  # ROCm names its architectures in another way.
+        return None
+    capability = tuple(torch.cuda.get_device_capability(device))
+    for kind, major, minor in (build.groups() for build in builds if build):
+        # Machine code runs on later GPUs of its own major version, and PTX on all later ones.
+        if (int(major), int(minor)) <= capability and (
+            kind == "compute" or int(major) == capability[0]
+        ):
+            return None
+    return (
+        f"torch {torch.__version__} has no kernels for this GPU (compute capability "
+        f"{capability[0]}.{capability[1]}; it has {', '.join(architectures)}); install a build "
+        "of torch that has, from https://pytorch.org/get-started/locally/"
+    )
 
 
 @contextmanager

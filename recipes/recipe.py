@@ -99,8 +99,29 @@ def fetch(url: str, folder: Path) -> None:
             archive, _ = urllib.request.urlretrieve(url, Path(scratch, "archive"))
         except OSError as error:
             sys.exit(f"Error: {url}: {error}; download it another way and give --corpus")
-        shutil.unpack_archive(archive, folder, format="tar", filter="data")
+        unpack(Path(archive), folder)
     done.touch()
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    """Write a tar archive's files as plain files, and none outside the folder.
+
+    tarfile's own filters came in Python 3.11.4, which is later than Debian 12's.
+    """
+    folder = folder.resolve()
+    with tarfile.open(archive) as members:
+        for member in members:
+            path = (folder / member.name).resolve()
+            if not path.is_relative_to(folder):
+                raise tarfile.TarError(f"{archive}: {member.name} would be outside {folder}")
+            try:
+                content = members.extractfile(member)  # Of a link, that of the member it names
+            except KeyError as error:
+                raise tarfile.TarError(f"{archive}: {member.name} links to no member") from error
+            if content:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("wb") as file:
+                    shutil.copyfileobj(content, file)
 
 
 def _write_table(path: Path, rows: Sequence[Mapping[str, str]]) -> Path:

@@ -1,6 +1,5 @@
 """AISHELL-1: 178 hours of read Mandarin."""
 
-import shutil
 import sys
 from pathlib import Path
 
@@ -15,7 +14,7 @@ def download(folder: Path) -> Path:
     corpus = folder / "data_aishell"
     # The archive holds an archive for each speaker.
     for archive in sorted(corpus.glob("wav/*.tar.gz")):
-        shutil.unpack_archive(archive, archive.parent, filter="data")
+        recipe.unpack(archive, archive.parent)
         archive.unlink()
     return corpus
 
