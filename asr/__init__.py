@@ -9,6 +9,8 @@ __all__ = [
     "AsrError",
     "AudioError",
     "ErrorRate",
+    "FileResult",
+    "Progress",
     "Recognizer",
     "Segment",
     "Span",
@@ -17,12 +19,15 @@ __all__ = [
     "Update",
     "Word",
     "align",
+    "align_file",
     "export",
+    "fill_tiers",
     "load",
     "render",
     "score",
     "serve",
     "train",
+    "transcribe_files",
     "tune_process",
 ]
 
@@ -30,6 +35,10 @@ __all__ = [
 _HOMES = {
     "asr.alignment.aligner": ["align"],
     "asr.exporting": ["export"],
+    "asr.batch.aligning": ["align_file"],
+    "asr.batch.run": ["FileResult", "Progress"],
+    "asr.batch.tiers": ["fill_tiers"],
+    "asr.batch.transcribing": ["transcribe_files"],
     "asr.formats": ["render"],
     "asr.hardware": ["tune_process"],
     "asr.metrics.error_rate": ["ErrorRate"],
@@ -44,6 +53,10 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from asr.alignment.aligner import align
+    from asr.batch.aligning import align_file
+    from asr.batch.run import FileResult, Progress
+    from asr.batch.tiers import fill_tiers
+    from asr.batch.transcribing import transcribe_files
     from asr.exporting import export
     from asr.formats import render
     from asr.hardware import tune_process

@@ -167,7 +167,7 @@ class OutputFiles:
         claimed: set[Path] = set()
         for path in paths:
             try:
-                self._refuse_input(path)
+                self.refuse_input(path)
                 if atomic.is_stream(path):
                     continue
                 real = atomic.real_path(path)
@@ -195,7 +195,7 @@ class OutputFiles:
             index = self.index(real.parent)
             index.discard_drafts(real.name)
             yield draft
-            self._refuse_input(path)
+            self.refuse_input(path)
             written = digest(draft)
             if not (real.is_file() and digest(real) == written):
                 self._refuse_loss(path)
@@ -260,7 +260,7 @@ class OutputFiles:
         if not self.overwrite and (objection := self.objection(path)):
             raise AsrError(f"{path}: {objection}, so it is kept; write elsewhere, or --overwrite")
 
-    def _refuse_input(self, path: Path) -> None:
+    def refuse_input(self, path: Path) -> None:
         if source := self._input_at(path):
             alias = "" if source == path else f" ({source})"
             raise AsrError(

@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from asr.cli.model_options import load_model, model_options
+from asr.batch.run import load_model
+from asr.cli.model_options import model_options
 from asr.cli.score_options import ScoreOptions, score_options
 
 

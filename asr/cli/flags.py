@@ -1,6 +1,6 @@
 """What it takes for several commands to share flags."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import click
@@ -25,6 +25,11 @@ def flag_group(*flags: Decorator) -> Decorator:
 def was_given(name: str) -> bool:
     """Whether the user typed this flag of the running command, even if with its default value."""
     return click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT
+
+
+def given(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that the user typed. The rest are left to the defaults of the function called."""
+    return {name: value for name, value in flags.items() if was_given(name)}
 
 
 def _known_encoding(_: click.Context, __: click.Parameter, name: str | None) -> str:

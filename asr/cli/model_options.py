@@ -2,16 +2,14 @@
 
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
-from asr.cli.flags import flag_group, was_given
+from asr.cli.flags import flag_group
 from asr.families.hub import DEFAULT_MODEL
 from asr.text.languages import language_code
-
-if TYPE_CHECKING:
-    from asr.transcription.recognizer import Recognizer
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -69,28 +67,29 @@ model_options = flag_group(
     click.option("--temperature", type=click.FloatRange(min=0), help="Above 0, sample the text."),
     click.option("--seed", type=int, help="The seed for sampling.  [default: 0]"),
     click.option("--exact", is_flag=True, help="The reference path: float32 and full windows."),
+    click.option(
+        "--precision",
+        type=click.Choice(["auto", "float32"]),
+        help="float32 changes the arithmetic alone.  [default: auto, the fastest that is sound]",
+    ),
     device_option,
     threads_option,
 )
 
 
-def as_typed(model: str, flags: dict[str, Any]) -> str:
-    """The model and those of the flags given that can change its text, for a person to compare."""
-    words = [f"--model {model}"]
-    for key, value in sorted(flags.items()):
-        if was_given(key) and key not in ("device", "threads", "task"):
-            name = key.replace("_", "-")
-            if isinstance(value, bool):
-                words.append(f"--{name}" if value else f"--no-{name}")
-            else:
-                words.append(f"--{name} {','.join(value) if isinstance(value, list) else value}")
-    return " ".join(words)
+def _track(value: str) -> int | str:
+    return int(value) if value.isdecimal() else language_code(value)
 
 
-def load_model(name: str, flags: dict[str, Any]) -> tuple["Recognizer", dict[str, Any]]:
-    """The model that the shared flags ask for, and the keywords for its `transcribe` methods."""
-    from asr.transcription.loading import load
-
-    options = {key: value for key, value in flags.items() if value is not None}
-    placement = {key: options.pop(key) for key in ("device", "threads", "exact") if key in options}
-    return load(name, **placement), options
+audio_track_option = click.option(
+    "--audio-track",
+    type=_track,
+    metavar="N|LANGUAGE",
+    help="Which of a file's audio tracks, from 1.  [default: the one that a player plays]",
+)
+speakers_option = click.option(
+    "--speakers",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="FILE.rttm",
+    help="Who speaks when, from any diarizer.",
+)

@@ -1,23 +1,41 @@
 """A progress bar on standard error, when that is a terminal."""
 
+import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from asr.errors import AudioError
-from asr.transcription.transcript import Update
+from asr.batch.run import Progress, ProgressCallback
 
-Watcher = Callable[[Update], Update]
+if TYPE_CHECKING:
+    import rich.progress
 
 
 @contextmanager
-def progress_bar(paths: Sequence[Path]) -> Iterator[Watcher]:
-    """Yields a function that passes on each update. There is a path for each source."""
-    if not sys.stderr.isatty():
-        yield lambda update: update
-        return
+def progress_bar() -> Iterator[ProgressCallback]:
+    """It appears with the first report: after any download's own bar, and only if there is work."""
+    with ExitStack() as stack:
+        started = cache(lambda: stack.enter_context(_new_bar()))
+
+        def show(progress: Progress) -> None:
+            if not sys.stderr.isatty():
+                return
+            share = progress.seconds and min(progress.seconds / _stated_seconds(progress.path), 1)
+            bar = started()
+            bar.update(
+                bar.task_ids[0],
+                completed=progress.done + share,
+                total=progress.total,
+                description=progress.path.name,
+            )
+
+        yield show
+
+
+def _new_bar() -> "rich.progress.Progress":
     from rich import progress
     from rich.console import Console
 
@@ -31,30 +49,15 @@ def progress_bar(paths: Sequence[Path]) -> Iterator[Watcher]:
         console=Console(stderr=True, soft_wrap=True),
         transient=True,
         refresh_per_second=4,
-        speed_estimate_period=600,  # Updates can be minutes apart.
+        speed_estimate_period=600,  # Reports can be minutes apart.
         redirect_stdout=sys.stdout.isatty(),
     )
-    task = bar.add_task(paths[0].name, total=len(paths))
-    length = cache(_stated_seconds)
-
-    def watch(update: Update) -> Update:
-        path = paths[update.place]
-        is_last = update.transcript or update.error
-        share = 1 if is_last else min(update.seconds / length(path), 1)
-        bar.update(task, completed=update.place + share, description=path.name)
-        return update
-
-    with bar:
-        yield watch
+    bar.add_task("")
+    return bar
 
 
+@cache
 def _stated_seconds(path: Path) -> float:
-    import av
+    from asr.audio import stated_duration
 
-    from asr.audio.ffmpeg import open_file
-
-    try:
-        with open_file(path) as container:
-            return (container.duration or float("inf")) / av.time_base
-    except AudioError:
-        return float("inf")
+    return stated_duration(path) or math.inf

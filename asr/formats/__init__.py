@@ -1,7 +1,8 @@
 """A transcript as the text of a file."""
 
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from asr.formats.subtitles import as_srt, as_vtt
 from asr.formats.textgrid import as_textgrid
 from asr.transcription.transcript import Transcript
 
-__all__ = ["FORMATS", "Format", "find_format", "render"]
+__all__ = ["FORMATS", "Format", "find_format", "find_formats", "render"]
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,14 @@ def find_format(name: str) -> Format:
     if format := FORMATS.get(_OTHER_NAMES.get(key, key)):
         return format
     raise AsrError(f"no format is called {name!r}; there are {', '.join(FORMATS)}")
+
+
+def find_formats(names: str | Iterable[str]) -> list[Format]:
+    """Each once. A name may be `all`, or several with commas between them."""
+    joined = names if isinstance(names, str) else ",".join(names)
+    words = re.findall(r"[^,\s]+", joined.lower()) or [""]
+    formats = [find_format(word) for word in words if word != "all"]
+    return list(FORMATS.values() if "all" in words else dict.fromkeys(formats))
 
 
 def render(

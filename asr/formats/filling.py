@@ -48,7 +48,11 @@ class Filling:
             )
         ]
 
-    def clip(self, segment: Annotation) -> Clip:
+    @property
+    def clips(self) -> list[Clip]:
+        return [self._clip(segment) for _, segment in self.segments]
+
+    def _clip(self, segment: Annotation) -> Clip:
         start = max(segment.start + self.media.origin, 0)
         return Clip(self.media.path, start, max(segment.end + self.media.origin - start, 0))
 

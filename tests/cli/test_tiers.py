@@ -21,7 +21,8 @@ def run(tiny_model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def invoke(*arguments):
-        words = ["transcribe", "--model", str(tiny_model), *arguments]
+        model = [] if "--model" in arguments else ["--model", str(tiny_model)]
+        words = ["transcribe", *model, *arguments]
         return CliRunner().invoke(main, words, catch_exceptions=False)
 
     return invoke

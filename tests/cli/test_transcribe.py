@@ -26,7 +26,8 @@ def run(tiny_model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def invoke(*arguments, **keywords):
-        words = ["transcribe", "--model", tiny_model, *arguments]
+        model = [] if "--model" in arguments else ["--model", tiny_model]
+        words = ["transcribe", *model, *arguments]
         return CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False, **keywords)
 
     return invoke
@@ -133,7 +134,8 @@ def test_a_folder_is_mirrored_without_hidden_or_other_files(run, record, texts, 
     record("in/.hidden.wav"), record("in/.cache/two.wav")
     (tmp_path / "in/notes.txt").write_text("no audio here")
     result = run("in", "in/one.WAV", "--output-dir", "out")
-    assert (result.exit_code, result.output) == (0, "")
+    assert (result.exit_code, result.stdout) == (0, "")
+    assert result.stderr == "in: passed over 1 of 4 files as not audio or video (1 .txt)\n"
     names = ["one.txt", "deep/er/one.txt", "-v1.2 會議.txt"]
     assert contents(tmp_path / "out") == dict(zip(names, texts, strict=True))
 
@@ -181,7 +183,7 @@ def test_a_file_for_other_audio_or_another_task_is_not_taken_for_finished(run, r
 def test_a_rerun_says_which_files_came_from_another_model_or_language(run, record, tiny_model):
     arguments = [record("one.wav"), "--output-dir", "out", "--language", "en"]
     assert run(*arguments).exit_code == 0
-    assert "Warning" not in run(*arguments, "--threads", "1", "--language", "English").stderr
+    assert "Warning" not in run(*arguments[:-1], "English", "--threads", "1").stderr
     result = run(*arguments, *NO_MODEL, "--no-vad")
     assert result.exit_code == 0
     assert (
@@ -226,7 +228,7 @@ def test_whispers_spellings_work(run, record, texts, flags, has_words):
     [
         (["-f", "docx"], "no format is called 'docx'"),
         (["-f", ","], "no format is called ''"),
-        (["-o", "one.wav/out"], "cannot be made"),
+        (["-o", "one.wav/out"], "cannot be written: Not a directory"),
         ([], "nowhere: no such model"),
     ],
 )

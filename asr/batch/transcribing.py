@@ -1,0 +1,89 @@
+"""Transcribing files and folders into an output folder."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from asr.batch.inputs import Inputs
+from asr.batch.run import (
+    FileResult,
+    Model,
+    Progress,
+    ProgressCallback,
+    Run,
+    StrPath,
+    Target,
+    extensions_of,
+    warn_of_missing,
+)
+from asr.formats.plain import paragraphs
+from asr.transcription.transcript import Segment, Update
+
+
+def transcribe_files(
+    model: Model,
+    inputs: StrPath | Iterable[StrPath],
+    output_dir: StrPath | None,
+    *,
+    formats: str | Iterable[str] = "txt",
+    overwrite: bool = False,
+    progress: ProgressCallback = lambda _: None,
+    **options: Any,
+) -> list[FileResult]:
+    """Write `output_dir/<stem>.<format>` for each recording, as `asr transcribe` does.
+
+    model: A `Recognizer`, or a name for `asr.load`, which is loaded only if there is work left.
+    inputs: Files, folders to search, or "-" for standard input.
+    output_dir: None prints to standard output.
+    formats: Names as for `asr.render`, or "all".
+    overwrite: Do finished files again, and replace files that were edited or are not ours.
+    options: Those of `Recognizer.transcribe` and, with a model's name, those of `asr.load`.
+
+    An input that fails does not stop the others: its error is logged, and is in its result.
+    """
+    extensions = extensions_of(formats)
+    run = Run(options.get("task") or "transcribe", model, options, output_dir, overwrite)
+    with Inputs() as found:
+        if targets := run.plan(found, inputs, lambda _: extensions):
+            _transcribe(run, targets, progress)
+    return run.results
+
+
+def _transcribe(run: Run, targets: Sequence[Target], progress: ProgressCallback) -> None:
+    recognizer, options = run.load_model()
+    if any(target.needs_words for target in targets):
+        options["word_timestamps"] = True
+    updates = recognizer.stream([target.source.path for target in targets], **options)
+
+    def of_one_input(index: int) -> Iterator[Update]:
+        """And no more: the next input's may be minutes in coming."""
+        path = targets[index].source.path
+        progress(Progress(path, index, len(targets)))
+        for update in updates:
+            yield update
+            if update.transcript or update.error:
+                progress(Progress(path, index + 1, len(targets)))
+                return
+            progress(Progress(path, index, len(targets), update.seconds))
+
+    for index, target in enumerate(targets):
+        _deliver(run, target, of_one_input(index))
+
+
+def _deliver(run: Run, target: Target, updates: Iterable[Update]) -> None:
+    last = Update(0, 0)
+
+    def segments() -> Iterator[Segment]:
+        nonlocal last
+        for last in updates:
+            yield from last.segments
+
+    is_live = target.destination is None and target.extensions == ["txt"]
+    for paragraph in paragraphs(segments()):
+        if is_live:
+            print(paragraph, end="", flush=True)
+    if transcript := last.transcript:
+        if not (is_live and transcript.segments):
+            run.write(target, transcript, complete=not last.error)
+        warn_of_missing(target.source, transcript)
+    if last.error:
+        run.fail(target, last.error)
