@@ -1,19 +1,17 @@
 """Every other format, and the sound of videos, through FFmpeg's libraries."""
 
-import io
 import math
-import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from itertools import accumulate, chain, groupby
-from pathlib import Path
-from typing import Any
+from contextlib import suppress
+from itertools import accumulate, chain, dropwhile, groupby, islice
 
 import av
 import numpy as np
+from av.audio.stream import AudioStream
 from av.container import InputContainer
 
-from asr.audio import framing
+from asr import limits
+from asr.audio import containers, framing
 from asr.audio.clip import (
     SLACK_SECONDS,
     Block,
@@ -22,79 +20,116 @@ from asr.audio.clip import (
     Samples,
     cached_per_file,
     check_sample_rate,
-    open_bytes,
+)
+from asr.audio.clock import Piece
+from asr.audio.containers import (
+    BROADCAST_FORMATS,
+    READ_ERRORS,
+    as_piece,
+    clock_origin,
+    demux,
+    format_of,
+    open_file,
 )
 from asr.audio.tracks import Track, candidates
 from asr.errors import AudioError
 
 # Lossy codecs need some audio before a seek's target to decode it properly.
 PREROLL_SECONDS = 0.5
-# A jump in the timestamps is a silence, which keeps later times right. A shorter one is jitter,
-# and a longer one is a broadcast's clock being set.
-MIN_GAP_SECONDS, MAX_GAP_SECONDS = 0.1, 600
 # For other formats, FFmpeg estimates the length.
 FORMATS_THAT_STATE_LENGTH = {"mov", "matroska", "flac", "aiff", "mp3"}
+# Bare frames, with nothing to set them apart from tags and padding but the byte they begin with.
+SYNC_BYTES = {"mp3": b"\xff", "aac": b"\xff", "flac": b"\xff", "ac3": b"\x0b", "eac3": b"\x0b"}
 # MP3 files that were joined end to end have tags among their frames.
 TAGS = (b"ID3", b"TAG", b"APETAGEX", b"LYRICS")
-# Playlists and scripts hold no sound, only the names of other files. A live one also never ends.
-PLAYLIST_FORMATS = {"concat", "dash", "hls", "imf", "sdp"}
-# FFmpeg is handed one open file, and no protocol by which to open another or reach the network.
-CONFINEMENT = {
-    "protocol_whitelist": "none",
-    "format_whitelist": ",".join(av.formats_available - PLAYLIST_FORMATS),
-}
-# Old files have tags in any encoding. PyAV 19, which needs Python 3.12, takes them unasked.
-ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ < "19" else {}
-READ_ERRORS = (av.FFmpegError, OSError)
+# -60 dBFS: above dither and an unused input's hiss, and below the faintest speech.
+SILENT_PEAK = 0.001
+
+Run = tuple[float, Samples, int]  # A start time, and a block
 
 
-class _File(io.FileIO):
-    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
-        """A damaged index can point anywhere, and FFmpeg knows what to do about a result of -1."""
-        try:
-            return super().seek(offset, whence)
-        except OSError:
-            return -1
+def blocks(
+    path: File, offset: float, duration: float | None, track: int | str | None
+) -> Iterator[Block]:
+    """The sound from `offset` on the player's clock, with silence wherever the track has none."""
+    end = math.inf if duration is None else offset + duration
+    reader = _Reader(path, track)
+    written = offset
+    for start, block, rate in reader.runs(offset - PREROLL_SECONDS):
+        while (missing := min(round((min(start, end) - written) * rate), rate)) > 0:
+            yield np.zeros((missing, 1), np.float32), rate
+            written += missing / rate
+        reached = start + len(block) / rate
+        first = max(0, round((written - start) * rate))
+        last = max(0, round((min(end, reached) - start) * rate))
+        if first < last:
+            yield block[first:last], rate
+            written += (last - first) / rate
+        if reached >= end:
+            break
+    if reader.damage_seconds < end:
+        raise DamagedAudioError(path, reader.damage_seconds)
 
 
-@contextmanager
-def open_file(path: File) -> Iterator[InputContainer]:
-    with ExitStack() as opened:
-        try:
-            file = opened.enter_context(
-                _File(os.fspath(path)) if isinstance(path, Path) else open_bytes(path)
-            )
-            container = av.open(file, "r", options=CONFINEMENT, **ANY_TAGS)
-        except READ_ERRORS as error:
-            raise AudioError(f"{path}: not an audio or video file that can be read") from error
-        opened.enter_context(container)
-        if not container.streams.audio:
-            raise AudioError(f"{path}: has no audio track")
-        yield container
-
-
-def clock_origin(container: InputContainer) -> float:
-    """The timestamp, in seconds, that a player shows as 0:00: that of the earliest track."""
-    start = (container.start_time or 0) / av.time_base
-    # What lies just before zero is a codec's priming, which is not played.
-    return 0.0 if -0.1 < start < 0 else start
+def excerpts(
+    path: File, track: int | str | None, starts: Iterable[float], seconds: int
+) -> Iterator[Block]:
+    """A block from about each of these times. It is much quicker than a clip of each."""
+    with open_file(path) as container:
+        stream = _chosen_stream(container, path, track)
+        for start in starts:
+            with suppress(*READ_ERRORS):
+                _seek(container, stream, start)
+                frames = ((0.0, frame) for frame in _decodable(container, stream))
+                runs = list(islice(_runs(frames, path), seconds))
+                if len({(block.shape[1], rate) for _, block, rate in runs}) == 1:
+                    yield np.concatenate([block for _, block, _ in runs]), runs[0][2]
 
 
 def has_sound(path: File) -> bool:
+    """Whether frames can be decoded. FFmpeg takes some files of other kinds for audio at first."""
     with open_file(path) as container, suppress(*READ_ERRORS):
-        return next(container.decode(audio=0), None) is not None
+        stream = _chosen_stream(container, path, None)
+        packets = islice(demux(container, stream), 50)
+        return any(stream.decode(packet) for packet in packets)
     return False
 
 
 def stated_duration(path: File) -> float | None:
     with open_file(path) as container:
-        return container.duration / av.time_base if container.duration else None
+        if not container.duration:
+            return None
+        # Matroska states the last timestamp, and the others the time from the first.
+        skipped = clock_origin(container) if format_of(container) == "matroska" else 0
+        return max(0.0, container.duration / av.time_base - skipped)
+
+
+def packets_outlast(path: File, seconds: float) -> bool:
+    """Whether an audio track's packets claim more than this time, which is quick to add up."""
+    with open_file(path) as container, suppress(*READ_ERRORS):
+        stream = container.streams.audio[0]
+        ticks = accumulate(packet.duration or 0 for packet in demux(container, stream))
+        tick_seconds = float(stream.time_base or 0)
+        return any(count * tick_seconds > seconds for count in ticks)
+    return False
 
 
 @cached_per_file
 def audio_tracks(path: File) -> list[Track]:
     with open_file(path) as container:
         return _tracks(container)
+
+
+@cached_per_file
+def choose_track(path: File, wanted: int | str | None) -> Track:
+    """The first with any sound, of the tracks that can be meant."""
+    tracks = candidates(audio_tracks(path), wanted, path)
+    if len(tracks) > 1:
+        for track in tracks:
+            runs = _Reader(path, track.number).runs(0)
+            if any(np.abs(block).max() > SILENT_PEAK for _, block, _ in runs):
+                return track
+    return tracks[0]
 
 
 def _tracks(container: InputContainer) -> list[Track]:
@@ -113,136 +148,159 @@ def _tracks(container: InputContainer) -> list[Track]:
     ]
 
 
-@cached_per_file
-def choose_track(path: File, wanted: int | str | None) -> Track:
-    first, *others = tracks = candidates(audio_tracks(path), wanted, path)
-    if not others:
-        return first
-    return next((track for track in tracks if not _is_silent(path, track)), first)
+def _chosen_stream(container: InputContainer, path: File, wanted: int | str | None) -> AudioStream:
+    first, *others = candidates(_tracks(container), wanted, path)
+    return container.streams.audio[(choose_track(path, wanted) if others else first).number - 1]
 
 
-def _is_silent(path: File, track: Track) -> bool:
-    with suppress(DamagedAudioError):
-        return all(np.abs(block).max() < 1e-3 for block, _ in blocks(path, 0, None, track.number))
-    return True
+def _seek(container: InputContainer, stream: AudioStream, seconds: float) -> None:
+    target = (clock_origin(container) + seconds) / (stream.time_base or 1)
+    container.seek(int(target), stream=stream)
 
 
-def packets_outlast(path: File, seconds: float) -> bool:
-    """Whether the audio's packets claim more than this time, which is quick to add up."""
-    with open_file(path) as container, suppress(*READ_ERRORS):
-        stream = container.streams.audio[0]
-        ticks = accumulate(packet.duration or 0 for packet in container.demux(stream))
-        tick_seconds = float(stream.time_base or 0)
-        return any(count * tick_seconds > seconds for count in ticks)
-    return False
+def _decodable(container: InputContainer, stream: AudioStream) -> Iterator[av.AudioFrame]:
+    for packet in demux(container, stream):
+        with suppress(av.FFmpegError):
+            yield from stream.decode(packet)
 
 
-def blocks(
-    path: File, offset: float, duration: float | None, wanted: int | str | None
-) -> Iterator[Block]:
-    end = math.inf if duration is None else offset + duration
-    with open_file(path) as container:
-        tracks = candidates(_tracks(container), wanted, path)
-        number = (choose_track(path, wanted) if tracks[1:] else tracks[0]).number
-        track = _Track(container, path, number)
-        for start, block, rate in _runs(track.frames(offset - PREROLL_SECONDS)):
-            check_sample_rate(rate, path)
-            reached = start + len(block) / rate
-            first = max(0, round((offset - start) * rate))
-            last = max(0, round((min(end, reached) - start) * rate))
-            if first < last:
-                yield block[first:last], rate
-            if reached >= end:
-                break
-        if track.damage_seconds < end:
-            raise DamagedAudioError(path, track.damage_seconds)
+class _Reader:
+    """One pass over one audio track. Decoding goes on past damage, and notes where it began."""
 
-
-class _Track:
-    """A file's first audio track. Decoding goes on past damage, and notes where it began."""
-
-    def __init__(self, container: InputContainer, path: File, number: int) -> None:
-        self.container, self.path = container, path
-        self.stream = container.streams.audio[number - 1]
-        self.format = container.format.name.partition(",")[0]
-        self.reached_seconds = 0.0
+    def __init__(self, path: File, track: int | str | None) -> None:
+        self.path, self.track = path, track
         self.damage_seconds = math.inf
+        self.last_timestamp = 0.0  # Of the end of the last frame that was decoded
 
-    def frames(self, seek_seconds: float) -> Iterator[tuple[float, av.AudioFrame]]:
-        """Each frame, after the time at which its unbroken stretch of frames starts."""
-        stretch_start = 0.0
-        # The timestamp, in seconds, of the start of the recording.
-        origin = float((self.stream.start_time or 0) * (self.stream.time_base or 0))
-        for index, frame in enumerate(self._decoded(seek_seconds)):
-            gap = 0.0 if frame.time is None else frame.time - origin - self.reached_seconds
-            if (index == 0 and seek_seconds > 0) or MIN_GAP_SECONDS < gap < MAX_GAP_SECONDS:
-                if index and self.format == "flac":
-                    self._note_damage()
-                stretch_start = self.reached_seconds = self.reached_seconds + gap
-            elif abs(gap) > MIN_GAP_SECONDS:
-                origin += gap
-            self.reached_seconds += frame.samples / frame.sample_rate
-            yield stretch_start, frame
+    def runs(self, seconds: float) -> Iterator[Run]:
+        """The sound from `seconds`, or from some time before."""
+        backoff_seconds = 2
+        while True:
+            with open_file(self.path) as container:
+                stream = _chosen_stream(container, self.path, self.track)
+                self.format = format_of(container)
+                self.clock = containers.new_clock(container, stream)
+                if packets := self._packets_from(container, stream, seconds):
+                    yield from _runs(self._stretches(packets, bool(container.duration)), self.path)
+                    return
+            # Near gaps and late starts a seek can land too late, and miss sound before it.
+            seconds, backoff_seconds = seconds - backoff_seconds, backoff_seconds * 4
 
-    def _decoded(self, seek_seconds: float) -> Iterator[av.AudioFrame]:
-        has_begun = False
-        for packet in self._packets(seek_seconds):
+    def _packets_from(
+        self, container: InputContainer, stream: AudioStream, seconds: float
+    ) -> Iterator[av.Packet] | None:
+        if self.format in BROADCAST_FORMATS:
+            return containers.broadcast_packets(self.path, container, stream, self.clock, seconds)
+        packets = self._packets(container, stream)
+        is_chained = self.format == "ogg" and len(container.streams) == 1
+        # In Ogg files that were joined end to end, each part's timestamps start anew.
+        if seconds <= 0 or (is_chained and not framing.holds_one_track(self.path)):
+            return packets
+        if self.format == "wav" and stream.codec_context.name == "g722":
+            # FFmpeg seeks by the header's bit rate, which for G.722 is often twice the real one.
+            packets = dropwhile(lambda packet: (as_piece(packet).timestamp or 0) < seconds, packets)
+        else:
             try:
-                for frame in self.stream.decode(packet):
-                    has_begun = True
-                    yield frame
-            except av.FFmpegError:
-                # A seek, or a recording of a broadcast, may begin in the middle of a frame.
-                if has_begun and not bytes(packet).lstrip(b"\0").startswith(TAGS):
-                    self._note_damage()
-        if not has_begun and seek_seconds <= 0 and self.container.duration:
-            self._note_damage()
+                _seek(container, stream, seconds)
+            except READ_ERRORS:
+                return None
+        first = next(packets, None)
+        if first is None or (timestamp := as_piece(first).timestamp) is None:
+            self.damage_seconds = math.inf
+            return None
+        self.clock.resume(timestamp - self.clock.origin, seconds)
+        is_in_time = self.clock.reached < seconds + PREROLL_SECONDS / 2
+        return chain([first], packets) if is_in_time else None
 
-    def _packets(self, seek_seconds: float) -> Iterator[av.Packet]:
+    def _packets(self, container: InputContainer, stream: AudioStream) -> Iterator[av.Packet]:
         # The stated length is that of the longest track, so every track counts towards it.
         furthest_seconds, last_packet = 0.0, None
         try:
-            if seek_seconds > 0 and self.stream.time_base:
-                target = (self.stream.start_time or 0) + int(seek_seconds / self.stream.time_base)
-                self.container.seek(target, stream=self.stream)
-            for packet in self.container.demux():
-                if packet.pts is not None and packet.time_base:
-                    ends = (packet.pts + (packet.duration or 0)) * float(packet.time_base)
-                    furthest_seconds = max(furthest_seconds, ends)
-                if packet.stream is self.stream:
+            for packet in demux(container):
+                timestamp, seconds, _ = as_piece(packet)
+                if timestamp is not None:
+                    furthest_seconds = max(furthest_seconds, timestamp + seconds)
+                if packet.stream is stream:
                     last_packet = packet if packet.size else last_packet
                     yield packet
         except READ_ERRORS:
             self._note_damage()
-        if self._is_cut_off(furthest_seconds, last_packet):
+        if self.format == "mp3" and not framing.mp3_states_its_length(self.path):
+            rate = stream.codec_context.sample_rate
+            is_cut_off = framing.is_partial_mp3_frame(bytes(last_packet or b""), rate)
+        else:
+            if self.format == "mp3":  # Padding has timestamps too, so only decoded sound counts.
+                furthest_seconds = self.last_timestamp
+            stated_seconds = (container.duration or 0) / av.time_base
+            is_stated = self.format in FORMATS_THAT_STATE_LENGTH
+            is_cut_off = is_stated and furthest_seconds < stated_seconds - SLACK_SECONDS
+        if is_cut_off:
             self._note_damage()
 
-    def _is_cut_off(self, furthest_seconds: float, last_packet: av.Packet | None) -> bool:
-        if self.format == "mp3" and not framing.mp3_states_its_length(self.path):
-            rate = self.stream.codec_context.sample_rate
-            return framing.is_partial_mp3_frame(bytes(last_packet or b""), rate)
-        stated_seconds = (self.container.duration or 0) / av.time_base
-        is_stated = self.format in FORMATS_THAT_STATE_LENGTH
-        return is_stated and furthest_seconds < stated_seconds - SLACK_SECONDS
+    def _stretches(
+        self, packets: Iterable[av.Packet], has_length: bool
+    ) -> Iterator[tuple[float, av.AudioFrame]]:
+        """Each frame, after the time at which its unbroken stretch of frames starts."""
+        stretch_start, reached = 0.0, None
+        is_whole = not self.clock.reached
+        for start, frame in self.clock.place(self._frames(packets)):
+            if start != reached:
+                stretch_start = start
+                if reached is not None and self.format == "flac":  # Its frames are numbered.
+                    self.damage_seconds = min(self.damage_seconds, reached)
+                if start > limits.RECORDING_SECONDS:
+                    raise AudioError(
+                        f"{self.path}: lasts over the limit of {limits.RECORDING_SECONDS:,} s"
+                    )
+            reached = self.clock.reached
+            yield stretch_start, frame
+        if reached is None and is_whole and has_length:
+            self._note_damage()
+
+    def _frames(self, packets: Iterable[av.Packet]) -> Iterator[Piece[av.AudioFrame]]:
+        has_begun, failed_at = False, None
+        try:
+            for packet in packets:
+                try:
+                    for frame in packet.decode():
+                        if failed_at is not None:
+                            self.damage_seconds = min(self.damage_seconds, failed_at)
+                        timestamp, seconds = frame.time, frame.samples / frame.sample_rate
+                        has_begun, self.last_timestamp = True, (timestamp or 0) + seconds
+                        yield Piece(timestamp, seconds, frame)
+                except av.FFmpegError:
+                    content = bytes(packet).lstrip(b"\0")
+                    # A seek, or a recording of a broadcast, may begin in the middle of a frame.
+                    if has_begun and not content.startswith(TAGS):
+                        failed_at = self.clock.reached if failed_at is None else failed_at
+                        if self._is_lost_even_if_last(content):
+                            self._note_damage()
+        except READ_ERRORS:
+            self._note_damage()
+
+    def _is_lost_even_if_last(self, packet: bytes) -> bool:
+        """Bare frames may have padding after them, and a broadcast is stopped at any byte."""
+        if self.format in BROADCAST_FORMATS or self.format == "mp3" or len(packet) < 4:
+            return False
+        return packet.startswith(SYNC_BYTES.get(self.format, b""))
 
     def _note_damage(self) -> None:
-        self.damage_seconds = min(self.damage_seconds, self.reached_seconds)
+        self.damage_seconds = min(self.damage_seconds, self.clock.reached)
 
 
-def _runs(frames: Iterable[tuple[float, av.AudioFrame]]) -> Iterator[tuple[float, Samples, int]]:
-    """Start time, samples and rate for about a second at a time, with gaps filled by silence."""
+def _runs(frames: Iterable[tuple[float, av.AudioFrame]], path: File) -> Iterator[Run]:
+    """The frames of each stretch as floats, about a second at a time."""
 
     def setup(item: tuple[float, av.AudioFrame]) -> tuple[float, int, str, str]:
         stretch_start, frame = item
         return stretch_start, frame.sample_rate, frame.format.name, frame.layout.name
 
-    start = None
+    start, current = 0.0, None
     # Broadcasts and joined files change their rate or channels midway.
     for (stretch_start, rate, _, _), group in groupby(frames, key=setup):
-        start = stretch_start if start is None else start
-        while (missing := min(round((stretch_start - start) * rate), rate)) > 0:
-            yield start, np.zeros((missing, 1), np.float32), rate
-            start += missing / rate
+        check_sample_rate(rate, path)
+        if stretch_start != current:
+            start = current = stretch_start
         to_float = av.AudioResampler(format="flt", frame_size=rate)
         for frame in chain((frame for _, frame in group), [None]):
             for run in to_float.resample(frame):

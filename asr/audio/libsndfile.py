@@ -24,10 +24,15 @@ def open_file(path: File) -> soundfile.SoundFile | None:
     """None leaves the file to FFmpeg."""
     with open_bytes(path) as raw:
         head = raw.read(64)
-        # libsndfile's MP3 decoder prints warnings, and it seeks in Vorbis to the wrong place.
-        suits = head.startswith((b"RIFF", b"fLaC", b"NIST")) and head[20:22] != b"\x55\0"
-        if not (suits or (b"OpusHead" in head and framing.is_one_ogg_stream(raw))):
-            return None
+        is_opus = b"OpusHead" in head and framing.is_one_ogg_stream(raw)
+    # libsndfile's MP3 decoder prints warnings, and it seeks in Vorbis to the wrong place.
+    is_wav = head.startswith(b"RIFF") and head[20:22] != b"\x55\0"
+    if not (
+        head.startswith((b"fLaC", b"NIST"))
+        or (is_wav and not framing.wav_outruns_its_header(path))
+        or (is_opus and not framing.opus_has_gaps(path))
+    ):
+        return None
     try:
         if isinstance(path, Path):
             file = soundfile.SoundFile(os.fsencode(path) if os.name == "posix" else path)
@@ -35,7 +40,7 @@ def open_file(path: File) -> soundfile.SoundFile | None:
             file = soundfile.SoundFile(open_bytes(path))
     except soundfile.LibsndfileError:
         return None
-    # A file that was written to a pipe has no length in its header.
+    # A file that was written to a pipe has no length in its header, and GSM cannot seek.
     if not (0 < file.frames < 2**62 and file.seekable()):
         file.close()
         return None

@@ -125,10 +125,13 @@ def _part_of(seconds: float, recording: Recording) -> float:
 
 
 def _mention_other_tracks(file: File) -> None:
-    if framing.holds_one_track(file) or len(tracks := ffmpeg.audio_tracks(file)) == 1:
+    if framing.holds_one_track(file):
         return
     chosen = ffmpeg.choose_track(file, None)
-    others = ", ".join(str(track) for track in tracks if track != chosen)
+    # A broadcast also lists tracks that are not on the air, and those that continue this one.
+    tracks = [track for track in ffmpeg.audio_tracks(file) if track.channels]
+    if not (others := ", ".join(str(track) for track in tracks if track != chosen)):
+        return
     logger.warning(
         "%s: reading audio track %s; it also has %s, which --audio-track chooses",
         *(file, chosen, others),
