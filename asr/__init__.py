@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from asr.errors import AsrError, AudioError
 
 __all__ = [
+    "Alternative",
     "AsrError",
     "AudioError",
     "ErrorRate",
@@ -46,9 +47,15 @@ _HOMES = {
     "asr.metrics.translation": ["TranslationScore"],
     "asr.server.serving": ["serve"],
     "asr.training.train": ["train"],
-    "asr.transcription.loading": ["load"],
-    "asr.transcription.recognizer": ["Recognizer"],
-    "asr.transcription.transcript": ["Segment", "Span", "Transcript", "Update", "Word"],
+    "asr.transcription.recognizer": ["Recognizer", "load"],
+    "asr.transcription.transcript": [
+        "Alternative",
+        "Segment",
+        "Span",
+        "Transcript",
+        "Update",
+        "Word",
+    ],
 }
 
 if TYPE_CHECKING:
@@ -65,9 +72,8 @@ if TYPE_CHECKING:
     from asr.metrics.translation import TranslationScore
     from asr.server.serving import serve
     from asr.training.train import train
-    from asr.transcription.loading import load
-    from asr.transcription.recognizer import Recognizer
-    from asr.transcription.transcript import Segment, Span, Transcript, Update, Word
+    from asr.transcription.recognizer import Recognizer, load
+    from asr.transcription.transcript import Alternative, Segment, Span, Transcript, Update, Word
 else:  # A type checker that saw `__getattr__` would accept any misspelled name.
 
     def __getattr__(name: str) -> object:

@@ -5,7 +5,7 @@ import difflib
 import math
 import types
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
 from asr.errors import AsrError
@@ -19,7 +19,15 @@ class Range:
     high: float = math.inf
 
     def __str__(self) -> str:
-        return f"{self.low} or more" if self.high == math.inf else f"from {self.low} to {self.high}"
+        most = "" if self.high == math.inf else f", and at most {self.high:,}"
+        return f"{self.low} or more{most}"
+
+
+class Formerly:
+    """Values that a setting had in an earlier release, and what each is called now."""
+
+    def __init__(self, **names: str) -> None:
+        self.names = names
 
 
 Count = Annotated[int, Range(0)]
@@ -72,15 +80,18 @@ def _dotted_keys(config: Any, prefix: str) -> set[str]:
 
 def _checked(name: str, value: Any, hint: Any) -> Any:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (typing.Union, types.UnionType):  # Always `X | None`.
-        return None if value is None else _checked(name, value, arguments[0])
+    if origin in (typing.Union, types.UnionType):  # Of plain types, but for the first
+        plain = tuple(typing.get_origin(kind) or kind for kind in arguments[1:])
+        return value if isinstance(value, plain) else _checked(name, value, arguments[0])
+    if origin is Annotated and isinstance(arguments[1], Formerly):
+        return _checked(name, arguments[1].names.get(str(value), value), arguments[0])
     if origin is Annotated:
         kind, allowed = arguments
         number = _checked(name, value, kind)
         if not allowed.low <= number <= allowed.high:
             raise AsrError(f"{name} must be {allowed}, not {value!r}")
         return number
-    if origin is tuple:  # Always `tuple[X, ...]`. One value stands for a list of one.
+    if origin in (tuple, Sequence):  # Of one type. One value stands for a list of one.
         values = value if isinstance(value, list | tuple) else [value]
         return tuple(_checked(name, item, arguments[0]) for item in values)
     if origin is Literal:

@@ -11,10 +11,10 @@ import torch
 from asr import atomic
 from asr.errors import AsrError
 from asr.families.hub import find_model
+from asr.families.loading import read_model
 from asr.families.whisper.export import save_whisper
 from asr.families.whisper.tokenizer import WhisperTokenizer
 from asr.output_files import OutputFiles
-from asr.transcription.loading import read_model
 
 
 def export(

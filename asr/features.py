@@ -31,6 +31,22 @@ class FeatureConfig:
 
 
 class FrontEnd(nn.Module):
+    """What an encoder reads of a batch of clips. Training keeps what `extract` gives."""
+
+    config: FeatureConfig
+    hop_length: int  # Samples for each frame
+
+    def extract(self, clips: Sequence[NDArray[np.float32]]) -> tuple[Tensor, Tensor]:
+        """(batch, frames, features), and each clip's frame count on the CPU."""
+        raise NotImplementedError
+
+    def normalize(self, frames: Tensor, lengths: Tensor, /) -> Tensor:
+        """What the network reads. Frames past a clip's length come out as zeros."""
+        raise NotImplementedError
+
+
+class LogMel(FrontEnd):
+    hop_length = HOP_LENGTH
     filters: Tensor
     window: Tensor
     mean: Tensor
@@ -44,7 +60,7 @@ class FrontEnd(nn.Module):
         self.register_buffer("mean", torch.zeros(config.mels))
         self.register_buffer("deviation", torch.ones(config.mels))
 
-    def log_mel(self, clips: Sequence[NDArray[np.float32]]) -> tuple[Tensor, Tensor]:
+    def extract(self, clips: Sequence[NDArray[np.float32]]) -> tuple[Tensor, Tensor]:
         """Base-10 log power, (batch, frames, mels), and each clip's frame count on the CPU."""
         lengths = torch.tensor([len(clip) // HOP_LENGTH for clip in clips])
         samples = self.window.new_zeros(len(clips), max(map(len, clips)) + WINDOW_LENGTH)
@@ -57,7 +73,6 @@ class FrontEnd(nn.Module):
         return power.clamp_(min=POWER_FLOOR).log10_(), lengths
 
     def normalize(self, log_mel: Tensor, lengths: Tensor) -> Tensor:
-        """What the network reads. Frames past a clip's length come out as zeros."""
         centered, real = self._centered(log_mel, lengths)
         return (centered - self.mean) / self.deviation * real
 

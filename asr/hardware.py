@@ -16,6 +16,8 @@ from asr.errors import AsrError
 
 logger = logging.getLogger(__name__)
 
+_FIRST_PROCESS = os.getpid()
+
 
 def choose_device(name: str | torch.device | None) -> torch.device:
     """The named device, or CUDA where there is a GPU that this torch can run on."""
@@ -74,6 +76,8 @@ def using_threads(threads: int | None) -> Iterator[None]:
 
 def thread_count(threads: int | None) -> int:
     """The count that was asked for, checked, or else the default."""
+    if os.getpid() != _FIRST_PROCESS:
+        return 1  # OpenMP's threads do not survive a fork, and the child would wait for them.
     if threads is None:
         # torch counts the machine's cores, and knows nothing of a container's quota.
         return min(torch.get_num_threads(), available_cores())

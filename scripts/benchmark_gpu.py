@@ -15,11 +15,11 @@ import torch
 import transformers
 from measuring import print_table
 
+from asr.families.base import Features, SpeechModel
 from asr.families.whisper.convert import convert
-from asr.search.beam import Request, search
-from asr.search.filters import BanTokens
-from asr.search.options import SearchOptions
-from asr.transcription.encoding import encode_frames
+from asr.search.beam import SearchOptions, search
+from asr.search.scorers import BanTokens, DecoderScorer
+from asr.text.tokenizer import Tokenizer
 
 # Width, encoder layers, decoder layers and mels
 SHAPES = {"base": (512, 6, 6, 80), "small": (768, 12, 12, 80), "turbo": (1280, 32, 4, 128)}
@@ -68,15 +68,15 @@ def random_whisper(
 
 def ours(model: transformers.WhisperForConditionalGeneration) -> Decode:
     front_end, network = convert(model.config.to_dict(), model.state_dict())
-    front_end.cuda()
+    ours = SpeechModel(front_end.cuda(), network, Tokenizer(), window_seconds=30)
 
     def decode(windows: list[np.ndarray]) -> list[list[int]]:
-        encoded = encode_frames(front_end, network, *front_end.log_mel(windows), with_ctc=False)
+        state = ours.encode(Features(*front_end.extract(windows))).state
         prompts = torch.tensor([PROMPT] * len(windows), device="cuda")
-        limits = torch.full([len(windows)], TOKENS)
-        request = Request(prompts, limits, END, [BanTokens([END], prompts.device)])
-        found = search(network.decoder, encoded.state, request, SearchOptions())
-        return [best.tokens for best in found]
+        never_ending = [BanTokens([END], ours.device)]
+        scorer = DecoderScorer(network.decoder, state, prompts, 1, TOKENS, never_ending)
+        limits = torch.full([len(windows)], TOKENS, device="cuda")
+        return [best.tokens for [best] in search([(scorer, 1)], limits, END, SearchOptions())]
 
     return decode
 

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import asr
-from asr.checkpoint import load_checkpoint
 from asr.corpus.manifest import Utterance, read_manifest
+from asr.families.characters.model import load_checkpoint
 
 STORED = Path(__file__).resolve().parent / "stored"
 CHECKPOINT, MANIFEST = STORED / "checkpoint-1", STORED / "manifest.jsonl"
@@ -45,7 +45,7 @@ def test_checkpoint_1_writes_the_manifests_text_with_either_head(search):
 def test_checkpoint_1_computes_the_logits_that_it_did(clips):
     """Text that was learned by heart would survive a small change to the features or a layer."""
     model = load_checkpoint(CHECKPOINT)
-    log_mel, lengths = model.front_end.log_mel([clips[3]])
+    log_mel, lengths = model.front_end.extract([clips[3]])
     features = model.front_end.normalize(log_mel, lengths)
     tokens = torch.tensor([model.tokenizer.encode("The key")])
     decoder_logits, (ctc_logits, _) = model.network(features, lengths, tokens)

@@ -1,6 +1,8 @@
 """The model follows the given words through each piece, which gives their exact times."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -9,18 +11,17 @@ from asr.alignment.cutting import Piece, cut, windows
 from asr.alignment.hearing import Hearing
 from asr.alignment.letters import Letters
 from asr.alignment.outline import Outline
-from asr.alignment.spelling import Speller
 from asr.alignment.text import Text
 from asr.audio import AudioSource
+from asr.families.base import PaddingMode, SpeechModel
+from asr.text.normalize import HAN, KANA
 from asr.text.words import has_letters
-from asr.transcription.attempts import Attempt
+from asr.transcription.batching import in_batches
+from asr.transcription.decoding import DecodingRequest, force_align
 from asr.transcription.options import Options
-from asr.transcription.reading import encode
 from asr.transcription.recognizer import Recognizer
-from asr.transcription.scheduling import batches
-from asr.transcription.silence import padded_length
+from asr.transcription.timestamps import timed_words
 from asr.transcription.transcript import Word
-from asr.transcription.words import timed_words
 from asr.vad.windows import Window
 
 # This many pieces are held at a time. More make better batches and take more memory.
@@ -36,9 +37,9 @@ class Follower:
     def __init__(
         self, recognizer: Recognizer, options: Options, text: Text, hearing: Hearing
     ) -> None:
-        self.model, self.exact = recognizer.model, recognizer.exact
+        self.recognizer, self.model = recognizer, recognizer.model
         self.options, self.text, self.hearing = options, text, hearing
-        self.spellings = Speller(self.model.tokenizer).spellings(text)
+        self.spellings = _spellings(self.model, text, options)
         self.most_tokens = FULLEST_DECODER * self.model.network.config.decoder_positions or np.inf
         self.times = np.zeros((len(text.words), 2))
         self.probabilities = np.zeros(len(text.words))
@@ -55,12 +56,15 @@ class Follower:
         )
         pieces = list(filter(self._can_follow, planned))
         waiting = zip(pieces, windows(source, self.hearing, pieces), strict=True)
+        padding: PaddingMode = "full" if self.recognizer.exact else "sampled"
         while pool := list(islice(waiting, POOL_PIECES)):
-            attempts = [Attempt(window, self.options, self.exact) for _, window in pool]
-            lengths = [padded_length(self.model, attempt) for attempt in attempts]
-            for batch in batches(self.model, dict(enumerate(lengths)), self.options):
-                self._time([pool[row][0] for row in batch], [attempts[row] for row in batch])
-            yield attempts[-1].window.end
+            requests = [self._request(piece, window, padding) for piece, window in pool]
+            with self.recognizer.running():
+                timings = in_batches(force_align, self.model, requests)
+            for (piece, window), request, timing in zip(pool, requests, timings, strict=True):
+                words = timed_words(self.model.tokenizer.pieces(request.tokens), timing, window)
+                self._share_out(piece, words, window)
+            yield pool[-1][1].end
 
     def _spelled(self, piece: Piece) -> str:
         return "".join(self.spellings[word] for word in piece.words)
@@ -70,15 +74,12 @@ class Follower:
         fits = len(self.model.tokenizer.encode(spelled)) <= self.most_tokens + SPARE_TOKENS
         return fits and has_letters(spelled) and len(piece.frames) >= FEWEST_FRAMES
 
-    def _time(self, pieces: Sequence[Piece], attempts: Sequence[Attempt]) -> None:
-        tokenizer, sounds = self.model.tokenizer, [attempt.window for attempt in attempts]
-        texts = [tokenizer.encode(self._spelled(piece)) for piece in pieces]
-        languages = [self.hearing.language_at((sound.start + sound.end) / 2) for sound in sounds]
-        batch = encode(self.model, attempts, self.options)
-        timings = batch.time(texts, languages, [sound.seconds for sound in sounds])
-        for piece, sound, tokens, timing in zip(pieces, sounds, texts, timings, strict=True):
-            words = timed_words(tokenizer.pieces(tokens), timing, sound)
-            self._share_out(piece, words, sound)
+    def _request(self, piece: Piece, window: Window, padding: PaddingMode) -> DecodingRequest:
+        language = self.hearing.language_at((window.start + window.end) / 2)
+        tokens = self.model.tokenizer.encode(self._spelled(piece))
+        return DecodingRequest(
+            window, replace(self.options, language=language), padding, tokens=tokens
+        )
 
     def _share_out(self, piece: Piece, words: list[Word], window: Window) -> None:
         """The model may part words elsewhere than the text does, so its letters carry the times."""
@@ -96,6 +97,17 @@ class Follower:
         )
         probabilities = np.repeat([word.probability for word in words], np.diff(written.offsets))
         self.probabilities[piece.words] = given.word_sums(probabilities) / counts.clip(1)
+
+
+def _spellings(model: SpeechModel, text: Text, options: Options) -> list[str]:
+    """The given words as the model would write them."""
+    spellings = list(map(model.tokenizer.spell, text.words))
+    if model.network.decoder is not None and not model.ctc_writes(options.task):
+        # A full stop gives cross-attention somewhere to rest through the pause after a line.
+        for word in np.flatnonzero(text.line_breaks[1:] & ~text.stops[1:]):
+            is_wide = re.search(f"[{HAN}{KANA}]", spellings[word])
+            spellings[word] += model.tokenizer.spell("。" if is_wide else ".")
+    return spellings
 
 
 def _alphanumeric(word: str) -> str:

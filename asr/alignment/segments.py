@@ -11,8 +11,8 @@ from asr.alignment.hearing import Hearing
 from asr.alignment.letters import Seconds
 from asr.alignment.outline import Outline
 from asr.alignment.text import Text
+from asr.transcription.timestamps import segment_of, sentences
 from asr.transcription.transcript import Segment, Span, Transcript, Verdict, Word
-from asr.transcription.words import segment_of, sentences
 
 # A line that lasts longer is divided into sentences, and any line is divided at so long a pause.
 LONGEST_LINE_SECONDS = 40

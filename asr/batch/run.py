@@ -193,7 +193,7 @@ class Run:
 
 def load_model(name: StrPath, options: Mapping[str, Any]) -> tuple["Recognizer", dict[str, Any]]:
     """A model loaded with the options that are for `asr.load`, and the other options."""
-    from asr.transcription.loading import load
+    from asr.transcription.recognizer import load
 
     given = {key: value for key, value in options.items() if value is not None}
     loading = {key: given.pop(key) for key in LOAD_OPTIONS if key in given}

@@ -15,7 +15,7 @@ from asr.extras import require_extra
 from asr.output_files import OutputFiles
 
 if TYPE_CHECKING:
-    from asr.plotting.watching import Kind
+    from asr.plotting.attention_maps import Kind
 
 PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
 

@@ -17,7 +17,7 @@ from asr import atomic
 from asr.audio import SAMPLE_RATE, Clip, Samples, read_audio, stream_audio
 from asr.corpus.manifest import Utterance
 from asr.errors import AudioError
-from asr.features import HOP_LENGTH, FeatureConfig, FrontEnd
+from asr.features import HOP_LENGTH, FeatureConfig, LogMel
 
 # Raise this whenever the same audio would give other frames.
 VERSION = 1
@@ -29,7 +29,7 @@ class FeatureCache:
     def __init__(self, folder: Path, mels: int) -> None:
         self.folder = folder
         self.mels = mels
-        self.front_end = FrontEnd(FeatureConfig(mels=mels))
+        self.front_end = LogMel(FeatureConfig(mels=mels))
 
     def load(self, utterances: Sequence[Utterance]) -> list[Tensor | AudioError]:
         """For each utterance its (frames, mels) in float16, or why its audio cannot be read."""
@@ -73,7 +73,7 @@ class FeatureCache:
         return torch.from_numpy(np.frombuffer(content, np.float16)[:-2].reshape(-1, self.mels))
 
     def _write(self, utterance: Utterance, samples: Samples) -> Tensor:
-        frames = self.front_end.log_mel([samples])[0][0].half()
+        frames = self.front_end.extract([samples])[0][0].half()
         content = frames.numpy().tobytes()
         with atomic.replacing(self._entry(utterance), durable=False) as draft:
             draft.write_bytes(content + _checksum(content))

@@ -9,20 +9,14 @@ import logging
 from collections.abc import Sequence
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
-from torch.nn.utils.rnn import pad_sequence
 
 from asr.audio import read_audio
-from asr.corpus.batching import NO_TARGET
 from asr.corpus.manifest import SetAside, Utterance
 from asr.errors import AsrError
-from asr.text.characters import CharacterTokenizer
-from asr.transcription.attempts import Attempt
-from asr.transcription.loading import load
-from asr.transcription.options import resolve_options, writes_characters
-from asr.transcription.reading import encode
+from asr.transcription.decoding import DecodingRequest, encode
+from asr.transcription.options import resolve_options
+from asr.transcription.recognizer import load
 from asr.vad.windows import Window
 
 BATCH_ROWS = 12
@@ -40,10 +34,11 @@ class Judge:
     def __init__(self, name: str, task: str, language: str | None, device: str | None) -> None:
         recognizer = load(name, device=device)
         self.name, self.model = name, recognizer.model
-        if writes_characters(self.model) and self.model.task != task:
-            raise AsrError(f"{name}: can judge only the text of --task {self.model.task}")
         known = language if language and recognizer.knows_language(language) else None
-        self.options = resolve_options(self.model, {"task": task, "language": known})
+        try:
+            self.options = resolve_options(self.model, {"task": task, "language": known})
+        except AsrError as error:
+            raise AsrError(f"{name}: cannot judge this text: {error}") from error
 
     def sift(self, rows: Sequence[Utterance]) -> tuple[list[Utterance], list[SetAside]]:
         """The rows that fit, with any that are too long for the model, and those that do not."""
@@ -68,13 +63,7 @@ class Judge:
 
     def _tokens(self, row: Utterance) -> list[int]:
         text = (row.translation if self.options.task == "translate" else row.text) or ""
-        tokenizer = self.model.tokenizer
-        if isinstance(tokenizer, CharacterTokenizer):
-            # The model may have learned from text in one case, or without punctuation.
-            known = set(tokenizer.characters)
-            letters = (letter if letter in known else letter.swapcase() for letter in text)
-            text = "".join(letter for letter in letters if letter in known)
-        return tokenizer.encode(text)
+        return self.model.tokenizer.encode(self.model.tokenizer.spell(text))
 
     def _can_read(self, row: Utterance) -> bool:
         count, positions = len(self._tokens(row)), self.model.network.config.decoder_positions
@@ -82,31 +71,19 @@ class Judge:
             return 0 < count <= positions // 2 and (row.duration or 0) <= self.model.window_seconds
         return count > 0 and (row.duration or 0) <= 2 * self.model.window_seconds
 
-    @torch.inference_mode()
     def _losses(self, rows: Sequence[Utterance]) -> Floats:
         """(3, rows): the loss of each text on its own audio and on that of two other rows."""
-        attempts = [Attempt(Window.of(read_audio(row.clip)), self.options) for row in rows]
-        batch = encode(self.model, attempts, self.options)
+        requests = [DecodingRequest(Window.of(read_audio(row.clip)), self.options) for row in rows]
+        batch = encode(self.model, requests, self.options)
         language = self.options.language
         if language is None and batch.language_codes:
-            language = batch.language_codes[batch.language_scores().sum(0).argmax()]
-        prompt = self.model.tokenizer.prompt(language, self.options.task)
-        texts = [torch.tensor([*prompt, *self._tokens(row), batch.tokenizer.end]) for row in rows]
-        tokens = pad_sequence(texts, True, NO_TARGET).to(batch.device)
-
-        losses = []
+            language = batch.language_codes[batch.language_log_probs().sum(0).argmax()]
+        texts, losses = list(map(self._tokens, rows)), []
         for shift in (0, len(rows) // 3, 2 * len(rows) // 3):
-            shifted = tokens.roll(shift, 0)
-            state = batch.state.restarted()
-            vectors = batch.decoder(shifted[:, :-1].clamp(min=0), state)[:, len(prompt) - 1 :]
-            targets = shifted[:, len(prompt) :]
-            logits = batch.decoder.output(vectors).float().mT
-            total = F.cross_entropy(logits, targets, ignore_index=NO_TARGET, reduction="none").sum(
-                1
-            )
-            # Chance adds up as the root of the length.
-            losses.append((total / (targets != NO_TARGET).sum(1).sqrt()).roll(-shift, 0))
-        return torch.stack(losses).cpu().numpy()
+            shifted = texts[-shift:] + texts[:-shift]
+            losses.append(-np.roll(batch.log_likelihoods(shifted, [language] * len(rows)), -shift))
+        # Chance adds up as the root of the length.
+        return np.stack(losses) / np.sqrt([len(text) + 1 for text in texts])
 
 
 def gain_threshold(gains: Floats, chance: Floats) -> float | None:

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from asr.model.kernels import attend
+from asr.backends.attention import attend
 from asr.model.state import DecoderState, Memory
 
 

@@ -3,19 +3,24 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from asr.config import Count, PositiveCount, Range
+from asr import limits
+from asr.config import Count, Formerly, PositiveCount, Range
 from asr.errors import AsrError
+
+Layers = Annotated[int, Range(1, limits.MODEL_LAYERS)]
 
 
 @dataclass(frozen=True)
 class ModelConfig:
-    width: PositiveCount = 144
+    width: Annotated[int, Range(1, limits.MODEL_WIDTH)] = 144
     heads: PositiveCount = 4
     feed_forward: PositiveCount = 576
-    encoder_layers: PositiveCount = 6
-    decoder_layers: PositiveCount = 3
-    # "convolution" is a Transformer with a convolution module in each block.
-    encoder: Literal["convolution", "transformer", "lstm", "gru"] = "convolution"
+    encoder_layers: Layers = 6
+    decoder_layers: Layers = 3  # A published model with no attention decoder has 0.
+    # "conformer" is a Transformer with the Conformer's convolution module in each block.
+    encoder: Annotated[
+        Literal["conformer", "transformer", "lstm", "gru"], Formerly(convolution="conformer")
+    ] = "conformer"
     kernel_size: PositiveCount = 15
     norm: Literal["pre", "post"] = "pre"
     activation: Literal["relu", "gelu"] = "relu"
@@ -34,6 +39,10 @@ class ModelConfig:
     def is_narrow(self) -> bool:
         """Whether its products are so small that a CPU spends more on starting them."""
         return self.width <= 256
+
+    @property
+    def subsampling_factor(self) -> int:
+        return 4 if self.subsampling == "conv2d" else 2
 
     def check(self) -> None:
         """The rules that tie one setting to another."""

@@ -47,7 +47,7 @@ class Decoder(nn.Module):
     def forward(self, tokens: Tensor, state: DecoderState) -> Tensor:
         """Read (rows, new tokens), and give the vector after each: (rows, new tokens, width)."""
         future = state.advance(tokens.shape[1])
-        text = self.dropout(self.positions(self.embedding(tokens), state.length, state.places))
+        text = self.dropout(self.positions(self.embedding(tokens), state.length, state.positions))
         for layer, block in enumerate(self.blocks):
             text = block(text, future, state, layer)
         return self.norm(text)

@@ -6,10 +6,10 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from asr.model.attention import SelfAttention
 from asr.model.config import ModelConfig
 from asr.model.dropout import Dropout
-from asr.model.padding import Padding, Sample
+from asr.model.padding import FrameSample, Padding
 from asr.model.positions import Positions
 from asr.model.sublayers import ConvolutionModule, FeedForward, Residual
-from asr.model.subsampling import Conv1dSubsampling, Conv2dSubsampling
+from asr.model.subsampling import SUBSAMPLINGS
 
 
 class EncoderBlock(nn.Module):
@@ -17,7 +17,7 @@ class EncoderBlock(nn.Module):
         super().__init__()
         self.attention = Residual(SelfAttention(config.width, config.heads), config)
         self.convolution = None
-        if config.encoder == "convolution":
+        if config.encoder == "conformer":
             self.convolution = Residual(ConvolutionModule(config), config)
         self.feed_forward = Residual(FeedForward(config), config)
 
@@ -46,10 +46,26 @@ class Recurrence(nn.Module):
 
 
 class Encoder(nn.Module):
+    """From (batch, frames, features), zero past `lengths`, to (batch, fewer frames, width)."""
+
+    factor: int  # Input frames for each of the output's
+    blocks: nn.ModuleList
+    norm: nn.LayerNorm
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        return -(-lengths // self.factor)
+
+    def forward(
+        self, features: Tensor, lengths: Tensor, sample: FrameSample | None = None
+    ) -> tuple[Tensor, Tensor]:
+        raise NotImplementedError
+
+
+class TransformerEncoder(Encoder):
     def __init__(self, config: ModelConfig, mels: int) -> None:
         super().__init__()
-        subsampling = Conv2dSubsampling if config.subsampling == "conv2d" else Conv1dSubsampling
-        self.subsampling = subsampling(config, mels)
+        self.factor = config.subsampling_factor
+        self.subsampling = SUBSAMPLINGS[config.subsampling](config, mels)
         self.positions = Positions(config.encoder_positions, config.width)
         self.dropout = Dropout(config.dropout)
         recurrent = config.encoder in ("lstm", "gru")
@@ -60,13 +76,12 @@ class Encoder(nn.Module):
         self.norm = nn.LayerNorm(config.width)
 
     def forward(
-        self, features: Tensor, lengths: Tensor, sample: Sample | None = None
+        self, features: Tensor, lengths: Tensor, sample: FrameSample | None = None
     ) -> tuple[Tensor, Tensor]:
-        """From (batch, frames, mels), zero past `lengths`, to (batch, fewer frames, width)."""
         frames, lengths = self.subsampling(features.to(self.norm.weight.dtype), lengths)
         padding = Padding(lengths, frames, sample)
-        places = sample.places.to(frames.device, non_blocking=True) if sample else None
-        frames = self.dropout(self.positions(frames, places=places))
+        positions = sample.positions.to(frames.device, non_blocking=True) if sample else None
+        frames = self.dropout(self.positions(frames, positions=positions))
         for block in self.blocks:
             frames = block(frames, padding)
         return self.norm(frames), lengths

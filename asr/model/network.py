@@ -1,4 +1,4 @@
-"""The whole network: an encoder, a decoder and, as an option, a CTC head."""
+"""The whole network: an encoder, and any of the heads that read its output."""
 
 from collections.abc import Mapping
 
@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from asr.model.config import ModelConfig
 from asr.model.decoder import Decoder
-from asr.model.encoder import Encoder
+from asr.model.encoder import Encoder, TransformerEncoder
 
 
 class CtcHead(nn.Module):
@@ -19,17 +19,19 @@ class CtcHead(nn.Module):
     def forward(self, encoded: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Logits, (batch, CTC frames, vocabulary), and how many frames of each are real."""
         batch, frames, _ = encoded.shape
-        return self.projection(encoded).view(
-            batch, frames * self.outputs, -1
-        ), lengths * self.outputs
+        logits = self.projection(encoded).view(batch, frames * self.outputs, -1)
+        return logits, lengths * self.outputs
 
 
 class Network(nn.Module):
-    def __init__(self, config: ModelConfig, mels: int, vocabulary_size: int) -> None:
+    def __init__(
+        self, config: ModelConfig, mels: int, vocabulary_size: int, encoder: Encoder | None = None
+    ) -> None:
+        """The encoder is the config's, unless one of another architecture is given."""
         super().__init__()
-        self.config = config
-        self.encoder = Encoder(config, mels)
-        self.decoder = Decoder(config, vocabulary_size)
+        self.config, self.vocabulary_size = config, vocabulary_size
+        self.encoder = TransformerEncoder(config, mels) if encoder is None else encoder
+        self.decoder = Decoder(config, vocabulary_size) if config.decoder_layers else None
         self.ctc_head = CtcHead(config, vocabulary_size) if config.ctc_outputs else None
         self._tie()
 
@@ -38,21 +40,32 @@ class Network(nn.Module):
         cls, config: ModelConfig, mels: int, weights: Mapping[str, Tensor]
     ) -> "Network":
         """A network around these very tensors, with no time spent on random ones."""
-        embedding = weights["decoder.embedding.weight"]
         with torch.device("meta"):
-            network = cls(config, mels, len(embedding))
-        network.load_state_dict({"decoder.output.weight": embedding, **weights}, assign=True)
-        network._tie()
-        return network.eval()
+            network = cls(config, mels, len(weights["decoder.embedding.weight"]))
+        return network.with_weights(weights)
+
+    def with_weights(self, weights: Mapping[str, Tensor]) -> "Network":
+        """Take over these tensors, without a copy, and be ready for inference."""
+        if self.config.tied_embedding:
+            weights = {"decoder.output.weight": weights["decoder.embedding.weight"], **weights}
+        self.load_state_dict(weights, assign=True)
+        self._tie()
+        return self.eval()
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """That of its activations."""
+        return self.encoder.norm.weight.dtype
 
     def forward(
         self, features: Tensor, lengths: Tensor, tokens: Tensor
     ) -> tuple[Tensor, tuple[Tensor, Tensor] | None]:
         """One pass over known text: the decoder's logits, and the CTC head's with their lengths."""
+        assert self.decoder is not None
         encoded, lengths = self.encoder(features, lengths)
         text = self.decoder(tokens, self.decoder.start(encoded, lengths))
         return self.decoder.output(text), self.ctc_head(encoded, lengths) if self.ctc_head else None
 
     def _tie(self) -> None:
-        if self.config.tied_embedding:
+        if self.decoder is not None and self.config.tied_embedding:
             self.decoder.output.weight = self.decoder.embedding.weight

@@ -6,17 +6,17 @@ import torch
 from torch import Tensor
 
 
-class Sample(NamedTuple):
+class FrameSample(NamedTuple):
     """Frames that stand in for a longer sequence. Both are (batch, frames), on the CPU."""
 
-    places: Tensor  # In the whole sequence
+    positions: Tensor  # In the whole sequence
     weights: Tensor  # How many frames each counts as in attention, and 0 past a clip's length
 
 
 class Padding:
     """Lengths stay on the CPU, so that reading them never waits for a GPU."""
 
-    def __init__(self, lengths: Tensor, like: Tensor, sample: Sample | None = None) -> None:
+    def __init__(self, lengths: Tensor, like: Tensor, sample: FrameSample | None = None) -> None:
         """`like` is any (batch, frames, ...) tensor that the lengths describe."""
         self.lengths = lengths
         self.keep: Tensor | None = None  # (batch, frames, 1) of ones and zeros

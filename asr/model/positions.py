@@ -14,14 +14,14 @@ class Positions(nn.Module):
         self.table = nn.Parameter(sinusoids(rows, width)) if rows else None
 
     def forward(
-        self, sequence: Tensor, end: int = 0, places: slice | Tensor | None = None
+        self, sequence: Tensor, end: int = 0, positions: slice | Tensor | None = None
     ) -> Tensor:
-        """The sequence stands at `places`, which lie before `end`. By default it starts at 0."""
+        """The sequence stands at `positions`, which lie before `end`. By default it starts at 0."""
         end, width = end or sequence.shape[1], sequence.shape[2]
         table: Tensor | None = self.table
         if table is None:
             table = _placed_sinusoids(1 << end.bit_length(), width, sequence.dtype, sequence.device)
-        return sequence + table[slice(end) if places is None else places]
+        return sequence + table[slice(end) if positions is None else positions]
 
 
 def sinusoids(rows: int, width: int) -> Tensor:

@@ -36,12 +36,12 @@ class DecoderState:
 
     memory: list[Memory]  # For each layer
     memory_bias: Tensor | None  # (utterances, 1, 1, frames)
-    order: list[int]  # The utterance at each place of the memory, which a search shuffles
+    order: list[int]  # The utterance at each index of the memory, which a search shuffles
     cache: Tensor | None = None  # (layers, 2, rows, heads, capacity, head width)
     # What each token asked of the memory, which shows its time: (layers, rows, capacity, width)
     queries: Tensor | None = None
     length: int = 0  # Tokens read so far
-    places: slice | Tensor | None = None  # Those of the tokens that are being read
+    positions: slice | Tensor | None = None  # Those of the tokens that are being read
 
     def restarted(self) -> "DecoderState":
         """A state before any token, on the same memory."""
@@ -67,7 +67,7 @@ class DecoderState:
     def advance(self, count: int) -> Tensor | None:
         """Start on `count` more tokens. Gives the bias that hides from each the ones after it."""
         start, self.length = self.length, self.length + count
-        self.places = slice(start, self.length)
+        self.positions = slice(start, self.length)
         if count == 1:
             return None
         like = self.memory[0].key if self.cache is None else self.cache
@@ -77,15 +77,15 @@ class DecoderState:
         """Those of the new tokens go in, and those of all tokens come out."""
         assert self.cache is not None
         filled = self.cache[layer, :, :, :, : self.length]
-        filled[:, :, :, self.places] = keys_and_values
+        filled[:, :, :, self.positions] = keys_and_values
         return filled
 
     def note_queries(self, layer: int, queries: Tensor) -> None:
         if self.queries is not None:
-            self.queries[layer, :, self.places] = queries
+            self.queries[layer, :, self.positions] = queries
 
     def select(self, rows: Tensor) -> None:
-        """Row `i` carries on from row `rows[i]`. Only rows that change place are copied."""
+        """Row `i` carries on from row `rows[i]`. Only rows that move are copied."""
         assert self.cache is not None
         targets = (rows != torch.arange(len(rows), device=rows.device)).nonzero()[:, 0]
         sources = rows[targets]
@@ -96,13 +96,13 @@ class DecoderState:
             self.queries[:, targets, : self.length] = self.queries[:, sources, : self.length]
             self.queries = self.queries[:, : len(rows)]
 
-    def select_utterances(self, places: list[int]) -> None:
+    def select_utterances(self, indices: list[int]) -> None:
         """Go on with these utterances. Each stays put, or swaps with one that is left out."""
-        swaps = {target: source for target, source in enumerate(places) if target != source}
+        swaps = {target: source for target, source in enumerate(indices) if target != source}
         swaps |= {source: target for target, source in swaps.items()}
         if swaps:
             self.order[:] = [
-                self.order[swaps.get(place, place)] for place in range(len(self.order))
+                self.order[swaps.get(index, index)] for index in range(len(self.order))
             ]
             device = self.memory[0].key.device
             targets, sources = torch.tensor([*swaps.items()], device=device).T.contiguous()
@@ -111,7 +111,18 @@ class DecoderState:
                 stored = tensor if tensor.is_contiguous() else tensor.mT
                 stored.index_copy_(0, targets, stored.index_select(0, sources))
         self.memory = [
-            Memory(key[: len(places)], value[: len(places)]) for key, value in self.memory
+            Memory(key[: len(indices)], value[: len(indices)]) for key, value in self.memory
         ]
         if self.memory_bias is not None:
-            self.memory_bias = self.memory_bias[: len(places)]
+            self.memory_bias = self.memory_bias[: len(indices)]
+
+
+@dataclass
+class StaticState(DecoderState):
+    """Every step has the same shapes: it reads the whole cache, and its position is a tensor."""
+
+    def advance(self, count: int) -> Tensor:
+        assert isinstance(self.positions, Tensor) and self.cache is not None
+        self.positions += 1
+        written = torch.arange(self.length, device=self.positions.device) <= self.positions
+        return written.to(self.cache.dtype).log()[None, None, None]

@@ -15,8 +15,6 @@ SOUND_GAIN = 4.0
 class Conv2dSubsampling(nn.Module):
     """Two strided convolutions over time and frequency: a quarter of the frames."""
 
-    factor = 4
-
     def __init__(self, config: ModelConfig, mels: int) -> None:
         super().__init__()
         channels = config.subsampling_channels
@@ -41,8 +39,6 @@ class Conv2dSubsampling(nn.Module):
 class Conv1dSubsampling(nn.Module):
     """Two convolutions over time, the second strided: half of the frames."""
 
-    factor = 2
-
     def __init__(self, config: ModelConfig, mels: int) -> None:
         super().__init__()
         self.first = nn.Conv1d(mels, config.width, 3, padding=1)
@@ -52,6 +48,9 @@ class Conv1dSubsampling(nn.Module):
         frames = F.gelu(self.first(features.mT)).mT
         frames = Padding(lengths, frames).zeroed(frames)
         return F.gelu(self.second(frames.mT)).mT.contiguous(), halved(lengths)
+
+
+SUBSAMPLINGS = {"conv2d": Conv2dSubsampling, "conv1d": Conv1dSubsampling}
 
 
 def halved(lengths: Tensor) -> Tensor:

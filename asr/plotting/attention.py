@@ -17,14 +17,13 @@ from matplotlib.image import AxesImage
 from torch import Tensor
 
 from asr.audio import Clip
-from asr.checkpoint import SpeechModel
 from asr.errors import AsrError
+from asr.families.base import SpeechModel
+from asr.plotting.attention_maps import Kind, attention_maps
 from asr.plotting.canvas import canvas
 from asr.plotting.excerpt import Excerpt
-from asr.plotting.watching import Kind, attention_maps
-from asr.transcription.attempts import Attempt
+from asr.transcription.decoding import DecodingRequest, decode
 from asr.transcription.options import resolve_options
-from asr.transcription.reading import read_all
 from asr.transcription.recognizer import Recognizer
 from asr.vad.windows import Window
 
@@ -100,6 +99,8 @@ def _layer_count(model: SpeechModel, kind: Kind) -> int:
     config = model.network.config
     if kind == "encoder" and config.encoder in ("lstm", "gru"):
         raise AsrError(f"this model's {config.encoder} encoder has no attention to show")
+    if kind != "encoder" and model.network.decoder is None:
+        raise AsrError("this model has no attention decoder to show; give --kind encoder")
     return config.encoder_layers if kind == "encoder" else config.decoder_layers
 
 
@@ -117,10 +118,11 @@ def _tokens(
 ) -> tuple[list[int], list[int]]:
     """The prompt, and what the model writes after it."""
     model, resolved = recognizer.model, resolve_options(recognizer.model, options)
-    whole = Attempt(Window.of(excerpt.samples), resolved, padded_in_full=True, final=True)
-    [reading] = read_all(model, [whole])
-    prompt = model.tokenizer.prompt(reading.language, resolved.task, resolved.hints)
-    return prompt, reading.hypothesis.tokens[: len(reading.pieces)]
+    whole = DecodingRequest(Window.of(excerpt.samples), resolved, "full", exact=True)
+    with recognizer.running():
+        [result] = decode(model, [whole], resolved)
+    prompt = model.tokenizer.prompt(result.language, resolved.task, resolved.hints)
+    return prompt, result.hypothesis.tokens
 
 
 def _draw_map(axes: Axes, weights: Tensor, kind: Kind, excerpt: Excerpt, side: float) -> AxesImage:
@@ -146,7 +148,7 @@ def _label_tokens(axis: Axis, labels: Sequence[str], side: float) -> None:
     """A label for each token if there is room, or else one for every few."""
     step = math.ceil(len(labels) / (side * LABELS_PER_INCH))
     groups = [labels[start : start + step] for start in range(0, len(labels), step)]
-    middles = [place * step + len(group) / 2 for place, group in enumerate(groups)]
+    middles = [index * step + len(group) / 2 for index, group in enumerate(groups)]
     # A token with no text of its own holds the first bytes of the next one's letter.
     texts = ["".join(group).replace(" ", "␣") or "…" for group in groups]
     axis.set_ticks(middles, texts, fontsize=8)

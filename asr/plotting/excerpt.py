@@ -1,7 +1,7 @@
 """The part of a recording that a picture shows."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Excerpt:
             raise AsrError(f"--duration can be at most {most_seconds:g} s for this picture")
         seconds = clip.duration or min(USUAL_SECONDS, most_seconds)
         blocks, count = [np.zeros(0, np.float32)], 0
-        for block in stream_audio(Clip(clip.path, clip.offset)):
+        for block in stream_audio(replace(clip, duration=None)):
             blocks.append(block)
             count += len(block)
             if count > (seconds + SLACK_SECONDS) * SAMPLE_RATE:

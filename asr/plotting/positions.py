@@ -5,7 +5,9 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 
-from asr.checkpoint import SpeechModel
+from asr.errors import AsrError
+from asr.families.base import SpeechModel
+from asr.model.positions import Positions
 from asr.plotting.canvas import canvas
 
 # Sinusoids never run out, so this many stand for them.
@@ -14,14 +16,21 @@ SINUSOID_ROWS = 300
 
 def plot_positions(model: SpeechModel, output: Path) -> None:
     network = model.network
-    stacks = {"Encoder": network.encoder.positions, "Decoder": network.decoder.positions}
-    with canvas(output, (13, 8.5)) as figure:
+    stacks = {
+        name.capitalize(): part
+        for name, stack in network.named_children()
+        for part in stack.children()
+        if isinstance(part, Positions)
+    }
+    if not stacks:
+        raise AsrError("this model has relative positions, so there is no encoding to show")
+    with canvas(output, (13, 4.25 * len(stacks))) as figure:
         figure.suptitle("Positional encoding")
-        grid = figure.subplots(2, 2, width_ratios=[3, 2])
+        grid = figure.subplots(len(stacks), 2, width_ratios=[3, 2], squeeze=False)
         for (name, positions), (values, likeness) in zip(stacks.items(), grid, strict=True):
             is_stored = positions.table is not None
             rows = SINUSOID_ROWS if positions.table is None else len(positions.table)
-            blank = network.decoder.norm.weight.new_zeros(1, rows, network.config.width)
+            blank = network.encoder.norm.weight.new_zeros(1, rows, network.config.width)
             table = positions(blank)[0].float().cpu()
             # A few outliers of a learned table would otherwise wash out the rest.
             reach = float(torch.quantile(table.abs(), 0.99))

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from asr.audio import Clip
-from asr.features import DYNAMIC_RANGE, mel_corners_hz
+from asr.features import DYNAMIC_RANGE, FeatureConfig, LogMel, mel_corners_hz
 from asr.formats.breaks import columns
 from asr.plotting.canvas import canvas
 from asr.plotting.excerpt import Excerpt
@@ -35,7 +35,7 @@ def plot_spectrogram(
         for segment in transcript.segments
         for word in segment.words
     ]
-    log_mel = recognizer.model.front_end.log_mel([excerpt.samples])[0][0].T.cpu().numpy()
+    log_mel = _log_mel(recognizer).extract([excerpt.samples])[0][0].T.cpu().numpy()
     decibels = 10 * (log_mel - log_mel.max())
     mels = len(log_mel)
     marks = np.interp(MARKED_HZ, mel_corners_hz(mels)[1:-1], np.arange(mels) + 0.5)
@@ -61,6 +61,12 @@ def plot_spectrogram(
             _write_words(axes, words)
         panels[-1].set_xlabel("seconds")
         figure.colorbar(image, ax=panels, label="dB below the peak", pad=0.01, aspect=20 * rows)
+
+
+def _log_mel(recognizer: Recognizer) -> LogMel:
+    """The model's own, unless it reads the waveform."""
+    front_end = recognizer.model.front_end
+    return front_end if isinstance(front_end, LogMel) else LogMel(FeatureConfig())
 
 
 def _write_words(axes: Axes, words: Sequence[Word]) -> None:

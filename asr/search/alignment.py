@@ -4,8 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from asr.text.characters import BOUNDARY
-
 
 def best_path(
     scores: Tensor, least_frames: Tensor, state_counts: Tensor, lengths: Tensor
@@ -35,12 +33,14 @@ def best_path(
     return torch.cat(edges[::-1], dim=1)
 
 
-def align_ctc(log_probs: Tensor, tokens: Tensor, counts: Tensor, lengths: Tensor) -> Tensor:
+def align_ctc(
+    log_probs: Tensor, tokens: Tensor, counts: Tensor, lengths: Tensor, blank: int
+) -> Tensor:
     """The start and end frame of each of (batch, tokens), for (batch, frames, vocabulary)."""
-    blanks = torch.full_like(tokens, BOUNDARY)
-    labels = F.pad(torch.stack([blanks, tokens], dim=2).flatten(1), (0, 1), value=BOUNDARY)
+    blanks = torch.full_like(tokens, blank)
+    labels = F.pad(torch.stack([blanks, tokens], dim=2).flatten(1), (0, 1), value=blank)
     scores = log_probs.mT[torch.arange(len(tokens))[:, None], labels]
-    least_frames = (labels != BOUNDARY).long()
+    least_frames = (labels != blank).long()
     least_frames[:, 2:-1:2] = tokens[:, 1:] == tokens[:, :-1]  # A blank parts a doubled letter.
     least_frames[torch.arange(len(tokens)), 2 * counts] = 0
     # Text that has no room for that is squeezed in.

@@ -1,10 +1,10 @@
-"""The CTC head's opinion of a growing hypothesis (Watanabe et al., 2017)."""
+"""Decoding a CTC head: its best path, and its prefix scores (Watanabe et al., 2017)."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from asr.text.characters import BOUNDARY
+from asr.search.beam import Hypothesis
 
 # Log probabilities are held above this, so that products of two stay normal float32 numbers.
 FLOOR = -40.0
@@ -12,6 +12,17 @@ LOWEST = -1e30  # Stands in for the log of 0 where that is subtracted from itsel
 # A product of this many of them stays a normal float64.
 BLOCK_FRAMES = 16
 FEW_SUMS = 4000  # Are done sooner than blocks can be set up
+
+
+def greedy_ctc(logits: Tensor, lengths: Tensor, blank: int) -> list[Hypothesis]:
+    """The likeliest token of each frame, with repeats merged and blanks dropped."""
+    log_probs, paths = (own.cpu() for own in logits.float().log_softmax(2).max(2))
+    hypotheses = []
+    for row, length in enumerate(lengths.tolist()):
+        tokens = paths[row, :length].unique_consecutive()
+        score = float(log_probs[row, :length].sum())
+        hypotheses.append(Hypothesis(tokens[tokens != blank].tolist(), score))
+    return hypotheses
 
 
 class CtcPrefixScorer:
@@ -22,8 +33,9 @@ class CtcPrefixScorer:
     (utterances, beams, frames + 1).
     """
 
-    def __init__(self, logits: Tensor, lengths: Tensor, beams: int) -> None:
-        """`logits` are (utterances, frames, vocabulary)."""
+    def __init__(self, logits: Tensor, lengths: Tensor, beams: int, blank: int) -> None:
+        """`logits` are (utterances, frames, vocabulary). The blank also ends the text."""
+        self.blank = blank
         utterances, frames, _ = logits.shape
         self.lengths = lengths.to(logits.device)
         is_padding = torch.arange(frames, device=logits.device) >= self.lengths[:, None]
@@ -32,11 +44,10 @@ class CtcPrefixScorer:
         self.probs = log_probs.exp().masked_fill_(is_padding[:, None], 0)
         # The log probability of each token's lasting through the first `t` frames
         self.lasting = F.pad(log_probs.cumsum(2), (1, 0))
-        self.spelled = self.ends_on_blank = self.lasting[:, None, BOUNDARY].expand(-1, beams, -1)
-        self.last = self.lengths.new_full((utterances, beams, 1), BOUNDARY)
+        self.spelled = self.ends_on_blank = self.lasting[:, None, self.blank].expand(-1, beams, -1)
+        self.last = self.lengths.new_full((utterances, beams, 1), self.blank)
 
-    def scores(self) -> Tensor:
-        """The score of each hypothesis plus each token: (utterances, beams, vocabulary)."""
+    def scores(self, written: Tensor) -> Tensor:
         # Summing over the frame at which the token starts is a matrix product, out of log space.
         weights, scale = _out_of_log_space(self.spelled)
         scores = (weights @ self.probs.mT).log_() + scale
@@ -45,22 +56,23 @@ class CtcPrefixScorer:
         doubled = weights.mul_(_rows(self.probs, self.last)).sum(2, keepdim=True).log_() + scale
         scores.scatter_(2, self.last, doubled)
         # To end the text, all of the frames must spell it.
-        scores[:, :, BOUNDARY] = self.spelled[torch.arange(len(scores)), :, self.lengths]
+        scores[:, :, self.blank] = self.spelled[torch.arange(len(scores)), :, self.lengths]
         return scores
 
     def extend(self, parents: Tensor, tokens: Tensor) -> None:
-        """Each beam becomes beam `parents` of its utterance plus `tokens`; (utterances, beams)."""
         parents, tokens = parents[:, :, None], tokens[:, :, None]
         is_doubled = tokens == self.last.gather(1, parents)
         ready = _rows(self.ends_on_blank, parents).where(is_doubled, _rows(self.spelled, parents))
         ends_on_token = _enter_and_stay(ready, _rows(self.lasting, tokens))
-        self.ends_on_blank = _enter_and_stay(ends_on_token, self.lasting[:, None, BOUNDARY])
+        self.ends_on_blank = _enter_and_stay(ends_on_token, self.lasting[:, None, self.blank])
         self.spelled = torch.logaddexp(self.ends_on_blank, ends_on_token)
         self.last = tokens
 
-    def select_utterances(self, utterances: Tensor) -> None:
-        for name, tensor in vars(self).items():
-            setattr(self, name, tensor.index_select(0, utterances))
+    def select_utterances(self, indices: list[int]) -> None:
+        kept = torch.tensor(indices, device=self.lengths.device)
+        for name, value in vars(self).items():
+            if isinstance(value, Tensor):
+                setattr(self, name, value.index_select(0, kept))
 
 
 def _rows(table: Tensor, rows: Tensor) -> Tensor:

@@ -4,13 +4,13 @@ import time
 from contextlib import suppress
 from typing import Any, get_args
 
-from asr.checkpoint import SpeechModel
 from asr.errors import AsrError
+from asr.families.base import SpeechModel
 from asr.server.settings import Settings
 from asr.text.chinese import Script
 from asr.text.languages import LANGUAGE_NAMES
 from asr.text.tokenizer import Task
-from asr.transcription.options import Options, resolve_options, writes_characters
+from asr.transcription.options import Options, resolve_options
 
 # Speech is the same in both, but people choose their script with their language.
 CHINESE: dict[Script, str] = {"traditional": "zh-Hant", "simplified": "zh-Hans"}
@@ -33,7 +33,7 @@ def model_card(model: SpeechModel, settings: Settings) -> dict[str, Any]:
         "owned_by": "asr",
         "task": defaults.task,
         "tasks": tasks,
-        "translation_language": translation_language(model) if "translate" in tasks else None,
+        "translation_language": model.translation_language if "translate" in tasks else None,
         "languages": [
             {"code": code, "name": names.get(code)}
             for code in dict.fromkeys(codes + default_languages)
@@ -43,11 +43,6 @@ def model_card(model: SpeechModel, settings: Settings) -> dict[str, Any]:
         "max_megabytes": settings.limits.megabytes,
         "max_minutes": settings.limits.minutes,
     }
-
-
-def translation_language(model: SpeechModel) -> str | None:
-    """A model that was trained here to translate does not record into what."""
-    return "en" if not writes_characters(model) and model.task == "transcribe" else None
 
 
 def _can(model: SpeechModel, options: dict[str, Any]) -> bool:

@@ -15,7 +15,7 @@ from asr.server.errors import Refusal
 from asr.server.uploads import Upload
 from asr.transcription.jobs import Job
 from asr.transcription.options import Options
-from asr.transcription.recognizer import Recognizer, Turn
+from asr.transcription.recognizer import Recognizer
 from asr.transcription.transcript import Update
 
 Result = TypeVar("Result")
@@ -56,8 +56,7 @@ class Engine:
             source,
             options,
             exact=self.recognizer.exact,
-            place=0,
-            turn_seconds=self.batcher.turn_seconds,
+            chunk_seconds=self.batcher.chunk_seconds,
         )
         return duration, self._updates(job, upload)
 
@@ -78,8 +77,8 @@ class Engine:
 
     async def _updates(self, job: Job, upload: Upload) -> AsyncIterator[Update]:
         while not job.is_read:
-            turn = await self._read(Turn.of, job)
-            update = await asyncio.wrap_future(self.batcher.submit(turn))
+            chunk = await self._read(job.next_chunk)
+            update = await asyncio.wrap_future(self.batcher.submit(chunk))
             if update.error:
                 raise upload.refusal(update.error)
             yield update

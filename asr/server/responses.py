@@ -11,9 +11,8 @@ from typing import Any
 
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
-from asr.checkpoint import SpeechModel
+from asr.families.base import SpeechModel
 from asr.formats import render
-from asr.server.card import translation_language
 from asr.server.errors import EVENT_STREAM, Refusal, event_line
 from asr.server.form import Form
 from asr.text.languages import LANGUAGE_NAMES
@@ -119,7 +118,7 @@ class Answer:
     def _written_language(self, transcript: Transcript) -> str:
         if self.options.task == "transcribe":
             return transcript.language or UNKNOWN_LANGUAGE
-        code = translation_language(self.model)
+        code = self.model.translation_language
         return LANGUAGE_NAMES.get(code, code).lower() if code else UNKNOWN_LANGUAGE
 
     def _segment(self, segment: Segment) -> dict[str, Any]:
@@ -139,10 +138,7 @@ class Answer:
         }
 
     def _tokens(self, text: str) -> list[int]:
-        try:
-            return self.model.tokenizer.encode(text)
-        except KeyError:  # A change of Chinese script can bring in characters that the model lacks.
-            return []
+        return self.model.tokenizer.encode(self.model.tokenizer.spell(text))
 
 
 def _speaker(segment: Segment) -> dict[str, str]:

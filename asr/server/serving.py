@@ -43,7 +43,7 @@ def serve(
     limits = Limits(max_megabytes, max_minutes, max_requests)
     with listen(host, port, api_key) as listener:  # A taken port shows before a model is loaded.
         from asr.server.running import Server
-        from asr.transcription.loading import load
+        from asr.transcription.recognizer import load
 
         if isinstance(model, str | os.PathLike):
             keywords = inspect.signature(load).parameters.keys() & options.keys()

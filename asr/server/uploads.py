@@ -13,7 +13,7 @@ from starlette.datastructures import FormData, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
-from asr.errors import AudioError
+from asr.errors import AsrError
 from asr.server.errors import Refusal
 from asr.server.form import Form
 from asr.server.settings import Limits
@@ -29,7 +29,7 @@ class Upload:
     path: Path
     name: str  # The client's name for the file, which appears in messages and nowhere else
 
-    def refusal(self, error: AudioError) -> Refusal:
+    def refusal(self, error: AsrError) -> Refusal:
         message = str(error).replace(str(self.path), self.name)
         return Refusal(400, "invalid_audio", message, param="file")
 

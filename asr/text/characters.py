@@ -1,7 +1,9 @@
 """The tokenizer of models trained here: one token for each character."""
 
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+
+from asr.text.tokenizer import Tokenizer, spell_with
 
 # One token starts the text, ends it, and is the CTC head's blank.
 BOUNDARY = 0
@@ -12,14 +14,11 @@ def canonical(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
-class CharacterTokenizer:
+class CharacterTokenizer(Tokenizer):
+    end = BOUNDARY
+
     def __init__(self, characters: Sequence[str]) -> None:
         self.characters = list(characters)
-        self.end = BOUNDARY
-        self.no_speech: int | None = None
-        self.language_tokens: Mapping[str, int] = {}
-        self.banned: Sequence[int] = ()
-        self.banned_first: Sequence[int] = ()
         self._tokens = {character: token for token, character in enumerate(characters, start=1)}
 
     @classmethod
@@ -45,14 +44,5 @@ class CharacterTokenizer:
     def pieces(self, tokens: Sequence[int]) -> list[str]:
         return [self.characters[token - 1] for token in tokens]
 
-    def phrases(self, hints: Sequence[str]) -> list[list[int]]:
-        """Each hint in every case that the model can spell."""
-        forms = (form for hint in hints for form in (hint, hint.lower(), hint.upper()))
-        spellings = dict.fromkeys(canonical(form).strip(",.") for form in forms)
-        return [self.encode(text) for text in spellings if set(text) <= self._tokens.keys()]
-
-    def language_code(self, name: str) -> str:
-        return name
-
-    def prompt(self, language: str | None, task: str, hints: str = "") -> list[int]:
-        return [BOUNDARY]
+    def spell(self, text: str) -> str:
+        return spell_with(self._tokens, text)

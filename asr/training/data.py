@@ -5,14 +5,13 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from asr.checkpoint import SpeechModel
 from asr.corpus.checks import check, report_overlap, report_problems
 from asr.corpus.manifest import Problem, Utterance, read_manifest
 from asr.corpus.splits import set_aside
 from asr.errors import AsrError
+from asr.families.base import SpeechModel
 from asr.features import FRAMES_PER_SECOND
 from asr.model.config import ModelConfig
-from asr.model.subsampling import Conv1dSubsampling, Conv2dSubsampling
 from asr.training.config import TrainingConfig
 from asr.training.whisper_examples import most_text_tokens
 
@@ -58,11 +57,7 @@ def read_corpus(
 
 def most_frames(config: ModelConfig) -> float:
     """Where the encoder's position table ends, if it has one."""
-    return config.encoder_positions * _subsampling_factor(config) or math.inf
-
-
-def _subsampling_factor(config: ModelConfig) -> int:
-    return (Conv2dSubsampling if config.subsampling == "conv2d" else Conv1dSubsampling).factor
+    return config.encoder_positions * config.subsampling_factor or math.inf
 
 
 def _usable_rows(
@@ -73,7 +68,7 @@ def _usable_rows(
     if config.task == "transcribe" and rows and all(r.translation and not r.text for r in rows):
         raise AsrError(f"{manifest}: has translations and no text; give --task translate")
     # The check counts outputs for every four frames, of which Whisper's encoder has two.
-    ctc_outputs = max(1, config.model.ctc_outputs) * 4 // _subsampling_factor(config.model)
+    ctc_outputs = max(1, config.model.ctc_outputs) * 4 // config.model.subsampling_factor
     checked, unusable = check(rows, target=config.target, ctc_outputs=ctc_outputs)
     problems += unusable
     usable = []

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from asr.checkpoint import SpeechModel
 from asr.config import flattened, updated
 from asr.errors import AsrError
+from asr.families.base import SpeechModel
 from asr.model.config import ModelConfig
 from asr.text.characters import CharacterTokenizer
 from asr.training.config import TrainingConfig

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from asr.checkpoint import SpeechModel
 from asr.cores import available_cores
 from asr.corpus.batching import Batch, Target, group_by_length, make_batch, padded_lengths
 from asr.corpus.feature_cache import FeatureCache
 from asr.corpus.manifest import Utterance
+from asr.families.base import SpeechModel
 from asr.features import FRAMES_PER_SECOND
 from asr.training.augmentation import SILENCE, change_pace, change_pitch, draw_lengths_and_speeds
 from asr.training.config import TrainingConfig

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from asr import hardware
-from asr.checkpoint import SpeechModel
 from asr.corpus.manifest import Utterance
 from asr.errors import AsrError
+from asr.families.base import SpeechModel
 from asr.training.display import Display
 from asr.training.feed import Feed, LoadedStep, Step, idle_batch
 from asr.training.loss import joint_loss

@@ -1,16 +1,13 @@
 """The joint loss: the decoder's cross-entropy and the CTC head's, summed over a batch."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from asr.backends.training import summed_ctc_loss
 from asr.corpus.batching import NO_TARGET, Batch
 from asr.features import FrontEnd
-from asr.text.characters import BOUNDARY
 from asr.training.augmentation import mask
 from asr.training.config import TrainingConfig
-
-CUDNN_LONGEST_TEXT = 255
 
 
 def joint_loss(
@@ -42,16 +39,4 @@ def ctc_loss(logits: Tensor, frame_counts: Tensor, batch: Batch) -> Tensor:
         if not len(rows):
             return logits.float().sum()  # Zero, with the gradient that the optimizer expects
     log_probs = logits.float().log_softmax(2).transpose(0, 1)
-    if logits.is_cpu or batch.label_lengths.max() > CUDNN_LONGEST_TEXT:
-        return F.ctc_loss(
-            log_probs, batch.labels.long(), *counts, BOUNDARY, "sum", zero_infinity=True
-        )
-    # torch's own kernel waits for the GPU to copy the lengths, and cuDNN's does not. But that one
-    # leaves the gradient of padding unset, which `where` has to stop.
-    frames, labels = (count.int().to(logits.device, non_blocking=True) for count in counts)
-    real = torch.arange(len(log_probs), device=logits.device)[:, None] < frames
-    log_probs = log_probs.where(real[:, :, None], 0).contiguous()
-    losses, _ = torch._cudnn_ctc_loss(
-        log_probs, batch.labels, frames, labels, BOUNDARY, deterministic=True, zero_infinity=True
-    )
-    return losses.sum()
+    return summed_ctc_loss(log_probs, batch.labels, *counts)

@@ -6,8 +6,8 @@ import psutil
 import torch
 from torch import Tensor
 
-from asr.checkpoint import SpeechModel
 from asr.errors import AsrError
+from asr.families.base import SpeechModel
 from asr.features import FRAMES_PER_SECOND
 from asr.hardware import free_gpu_bytes
 from asr.training.examples import Example

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from asr import hardware
+from asr.backends.training import copy_all
 from asr.model.network import Network
 from asr.training.config import OptimizerConfig
 
@@ -70,7 +71,7 @@ class Optimizer:
     def step(self, learning_rate: float) -> Tensor:
         """Apply and clear the gradients, and return their norm. If it is not finite, skip them."""
         parameters = self.parameters.values()
-        torch._foreach_copy_(self._gradient_views, [weight.grad for weight in parameters])  # type: ignore[misc]
+        copy_all(self._gradient_views, [weight.grad for weight in parameters])  # type: ignore[misc]
         for weight in parameters:
             weight.grad = None
         norm = self.gradient.dot(self.gradient).sqrt()
@@ -120,7 +121,7 @@ class Optimizer:
 
     @torch.no_grad()
     def _publish(self) -> None:
-        torch._foreach_copy_(list(self.parameters.values()), self._weight_views)
+        copy_all(list(self.parameters.values()), self._weight_views)
 
 
 def orthogonalized(matrices: Tensor) -> Tensor:

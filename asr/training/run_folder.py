@@ -13,10 +13,9 @@ import safetensors
 from torch import Tensor
 
 from asr import atomic
-from asr.checkpoint import SpeechModel, save_checkpoint, save_tensors
 from asr.config import flattened
 from asr.errors import AsrError
-from asr.families.whisper.export import save_whisper
+from asr.families.base import SpeechModel, save_tensors
 from asr.training.config import TrainingConfig
 from asr.training.progress import Progress, Tally
 
@@ -86,12 +85,11 @@ class RunFolder:
 
     def save_epoch(self, model: SpeechModel, progress: Progress) -> None:
         """The log, and the checkpoints that its last row calls for."""
-        save = save_whisper if self.config.tunes_whisper else save_checkpoint
         if progress.best is progress.log[-1]:
-            save(model, self.model)
+            model.save(self.model)
         if keep := self.config.keep_checkpoints:
             recent = self.path / "checkpoints"
-            save(model, recent / f"epoch-{progress.log[-1]['epoch']:04}")
+            model.save(recent / f"epoch-{progress.log[-1]['epoch']:04}")
             for old in sorted(recent.glob("epoch-*"), key=_natural_order)[:-keep]:
                 shutil.rmtree(old)
         try:

@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asr.checkpoint import SpeechModel
 from asr.corpus.feature_cache import FeatureCache
 from asr.corpus.manifest import Utterance
 from asr.errors import AsrError
+from asr.families.base import Features, SpeechModel
+from asr.families.characters.model import CharacterModel
 from asr.families.whisper.tokenizer import Tuning, WhisperTokenizer, whisper_code
-from asr.features import FRAMES_PER_SECOND, FrontEnd
+from asr.features import FRAMES_PER_SECOND, FrontEnd, LogMel
 from asr.metrics.writing_systems import written_in
 from asr.model.network import Network
 from asr.text import chinese
@@ -50,6 +51,7 @@ def starting_model(
 
 
 def fit_statistics(front_end: FrontEnd, corpus: Corpus, cache: FeatureCache) -> None:
+    assert isinstance(front_end, LogMel)
     front_end.fit(_sample(corpus.train, STATISTICS_UTTERANCES, cache))
 
 
@@ -66,8 +68,10 @@ def _character_model(
     _take_over(network, weights)
     durations = np.array([row.duration for row in corpus.train])
     window_seconds = round(max(1.0, WINDOW_STRETCH * float(np.quantile(durations, 0.99))), 2)
-    return SpeechModel(
-        source.front_end if source else FrontEnd(config.features),
+    front_end = source.front_end if source else LogMel(config.features)
+    assert isinstance(front_end, LogMel)
+    return CharacterModel(
+        front_end,
         network,
         tokenizer,
         min(window_seconds, most_frames(config.model) / FRAMES_PER_SECOND),
@@ -145,8 +149,8 @@ def _spoken_languages(
 def _nearest_language(model: SpeechModel, rows: list[Utterance], cache: FeatureCache) -> str:
     """What Whisper takes this speech for."""
     clips = _sample(rows, LANGUAGE_UTTERANCES, cache)
-    batch = EncodedBatch(model, *stack_for_decoding(model, clips), Options())
-    return batch.language_codes[batch.language_scores().sum(0).argmax()]
+    batch = EncodedBatch(model, Features(*stack_for_decoding(model, clips)), Options())
+    return batch.language_codes[batch.language_log_probs().sum(0).argmax()]
 
 
 def _chinese_script(texts: list[str]) -> chinese.Script | None:

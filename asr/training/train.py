@@ -12,11 +12,12 @@ from typing import Any
 from torch import Tensor
 
 from asr import hardware
-from asr.checkpoint import SpeechModel
 from asr.config import updated
 from asr.corpus.feature_cache import FeatureCache, shared_recordings
 from asr.errors import AsrError
+from asr.families.base import SpeechModel
 from asr.families.hub import find_model
+from asr.families.loading import read_model
 from asr.training.config import TrainingConfig
 from asr.training.data import Corpus, read_corpus
 from asr.training.defaults import resolve_config, with_source
@@ -29,7 +30,6 @@ from asr.training.run_folder import RunFolder
 from asr.training.schedule import Schedule
 from asr.training.start import fit_statistics, starting_model
 from asr.training.team import Team, join_team
-from asr.transcription.loading import read_model
 
 logger = logging.getLogger(__name__)
 

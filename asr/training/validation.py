@@ -7,11 +7,11 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
-from asr.checkpoint import SpeechModel
 from asr.corpus.batching import group_by_length, stack_frames
 from asr.corpus.feature_cache import FeatureCache
 from asr.corpus.manifest import Utterance
 from asr.errors import AudioError
+from asr.families.base import Features, SpeechModel
 from asr.families.whisper.tokenizer import WhisperTokenizer
 from asr.features import FRAMES_PER_SECOND
 from asr.metrics.error_rate import ErrorRate
@@ -20,7 +20,7 @@ from asr.training.augmentation import SILENCE
 from asr.training.config import TrainingConfig
 from asr.training.data import most_frames
 from asr.training.team import Team
-from asr.transcription.decoding import decode_batch
+from asr.transcription.decoding import decode_features
 from asr.transcription.options import resolve_options
 
 BATCH_SECONDS = 800
@@ -52,7 +52,7 @@ def validate(
         clips = {row: clip for row, clip in loaded if not isinstance(clip, AudioError)}
         if clips:
             log_mel, lengths = stack_for_decoding(model, list(clips.values()))
-            results = decode_batch(model, log_mel.to(team.device), lengths, options)
+            results = decode_features(model, Features(log_mel.to(team.device), lengths), options)
             texts |= dict(zip(clips, results, strict=True))
     for share in team.gather(texts):
         texts |= share

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from asr.checkpoint import SpeechModel
 from asr.corpus.batching import Indices, Target
 from asr.corpus.manifest import Utterance
+from asr.families.base import SpeechModel
 from asr.families.whisper.tokenizer import MOST_HINT_TOKENS, WhisperTokenizer, whisper_code
 from asr.features import FRAMES_PER_SECOND
 from asr.training.config import TrainingConfig

@@ -1,156 +1,269 @@
-"""One batch through the network: its languages, its text, and when each token is spoken."""
+"""One batch of windows through a model: their languages, their text, and the time of each token."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from asr.checkpoint import SpeechModel
-from asr.features import FRAMES_PER_SECOND
-from asr.model.padding import Sample
-from asr.search.beam import Hypothesis, Request, search
-from asr.search.filters import BanTokens, FavourPhrases, LogitFilter
-from asr.text.characters import BOUNDARY
-from asr.transcription.encoding import encode_frames
-from asr.transcription.options import Options, ctc_writes
-from asr.transcription.timing import Timing, Trace, time_by_attention, time_by_ctc
+from asr.families.base import Features, PaddingMode, SpeechModel
+from asr.search.beam import Hypothesis, search
+from asr.search.ctc import FLOOR, CtcPrefixScorer, greedy_ctc
+from asr.search.scorers import (
+    BanTokens,
+    DecoderScorer,
+    Hotwords,
+    HotwordScorer,
+    LogitFilter,
+    Scorer,
+)
+from asr.text.words import has_letters
+from asr.transcription.options import Options
+from asr.transcription.timestamps import Timing, Trace, time_by_attention, time_by_ctc
+from asr.vad.windows import Window
+
+# Nobody speaks this fast, even in a script of which each letter takes three tokens.
+TOKENS_PER_SECOND = 50
+
+LanguageScores = Mapping[str, float]  # The log probability of each language
 
 
-def decode_batch(
-    model: SpeechModel, log_mel: Tensor, lengths: Tensor, options: Options
-) -> list[str]:
-    """The text of (batch, frames, mels) in one attempt, as the model first writes it."""
-    batch = EncodedBatch(model, log_mel, lengths, options)
-    languages = [options.language] * len(log_mel)
-    if options.language is None and model.tokenizer.language_tokens:
-        languages = [batch.language_codes[row] for row in batch.language_scores().argmax(1)]
-    return [model.tokenizer.decode(best.tokens) for best in batch.write(languages)]
+@dataclass(frozen=True)
+class DecodingRequest:
+    """One try at a window."""
+
+    window: Window
+    options: Options
+    padding: PaddingMode = "sampled"
+    # As a reference decoder would: the samples as they are, no watch for loops, and no fallback
+    exact: bool = False
+    channel: int = 0  # Among those of its source that are transcribed apart
+    splits: int = 0  # How often it has been cut in two with no gap to show where
+    tokens: Sequence[int] = ()  # Its text, if that is known and is only to be aligned
+    hinted: "DecodingResult | None" = None  # What came of it with hints, which this is to confirm
 
 
-def token_limits(model: SpeechModel, encoder_frames: Tensor, prompt_length: int) -> Tensor:
-    """Text ends with the decoder's position table or, if it has none, at one token a CTC frame."""
-    config = model.network.config
-    if config.decoder_positions:
-        return torch.full_like(encoder_frames, config.decoder_positions - prompt_length)
-    return encoder_frames * max(1, config.ctc_outputs) + 1
+@dataclass(frozen=True)
+class DecodingResult:
+    request: DecodingRequest
+    language: str | None
+    language_scores: LanguageScores | None  # If the language was detected
+    no_speech: float  # The model's probability of that or, if it has none, how unsure its text is
+    hypotheses: list[Hypothesis]  # The best first
+    pieces: list[str]  # The text of each token of the best
+    timing: Timing
+    transcript: str | None  # Beside a translation
+
+    @property
+    def hypothesis(self) -> Hypothesis:
+        return self.hypotheses[0]
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces).strip()
+
+    @property
+    def word_peaks(self) -> NDArray[np.float64]:
+        """When the tokens that are not punctuation are heard."""
+        return self.timing.peaks[[has_letters(piece) or not piece for piece in self.pieces]]
+
+
+def decode(
+    model: SpeechModel, requests: Sequence[DecodingRequest], options: Options
+) -> list[DecodingResult]:
+    """The requests share these options, but for their languages, and are all exact or all not."""
+    batch = encode(model, requests, options)
+    windows = [request.window for request in requests]
+    languages = [request.options.language for request in requests]
+    detected: dict[int, LanguageScores] = {}
+    if batch.language_codes and None in languages:
+        detected = {
+            row: own for row, own in enumerate(batch.detect_language()) if not languages[row]
+        }
+    for row, scores in detected.items():
+        languages[row] = max(scores, key=scores.__getitem__)
+    no_speech = [0.0] * len(requests)
+    if model.tokenizer.no_speech and not all(window.is_clear for window in windows):
+        no_speech = batch.no_speech_probabilities()
+    seconds = [window.seconds for window in windows]
+    n_bests = batch.generate(languages, None if requests[0].exact else seconds)
+    timings = batch.time_generated([n_best[0] for n_best in n_bests], seconds)
+    if model.tokenizer.no_speech is None:
+        no_speech = [1 - float(own.probabilities.sum()) / max(1, len(own.peaks)) for own in timings]
+    has_both = options.task == "translate" and model.ctc_writes("transcribe")
+    transcripts = batch.ctc_transcripts() if has_both else None
+    return [
+        DecodingResult(
+            request,
+            languages[row],
+            detected.get(row),
+            no_speech[row],
+            n_bests[row],
+            model.tokenizer.pieces(n_bests[row][0].tokens),
+            timings[row],
+            transcripts[row] if transcripts else None,
+        )
+        for row, request in enumerate(requests)
+    ]
+
+
+def force_align(
+    model: SpeechModel, requests: Sequence[DecodingRequest], options: Options
+) -> list[Timing]:
+    """When the tokens of the requests' known texts are spoken."""
+    return encode(model, requests, options).time_known(
+        [list(request.tokens) for request in requests],
+        [request.options.language for request in requests],
+        [request.window.seconds for request in requests],
+    )
+
+
+def decode_features(model: SpeechModel, features: Features, options: Options) -> list[str]:
+    """The text of a batch in one try, as the model first writes it."""
+    batch = EncodedBatch(model, features, options)
+    languages = [options.language] * len(features.lengths)
+    if options.language is None and batch.language_codes:
+        languages = [batch.language_codes[row] for row in batch.language_log_probs().argmax(1)]
+    return [model.tokenizer.decode(n_best[0].tokens) for n_best in batch.generate(languages)]
+
+
+def encode(
+    model: SpeechModel, requests: Sequence[DecodingRequest], options: Options
+) -> "EncodedBatch":
+    clips = [own.window.samples if own.exact else own.window.levelled() for own in requests]
+    return EncodedBatch(model, model.features(clips, [own.padding for own in requests]), options)
 
 
 class EncodedBatch:
-    def __init__(
-        self,
-        model: SpeechModel,
-        log_mel: Tensor,
-        lengths: Tensor,
-        options: Options,
-        sample: Sample | None = None,
-    ) -> None:
-        self.model, self.options, self.device = model, options, log_mel.device
-        self.decoder, self.tokenizer = model.network.decoder, model.tokenizer
-        self.frame_seconds = model.network.encoder.subsampling.factor / FRAMES_PER_SECOND
-        self.language_codes = list(options.languages or self.tokenizer.language_tokens)
-        self.state, self.lengths, self.ctc_logits = encode_frames(
-            model.front_end,
-            model.network,
-            log_mel,
-            lengths,
-            with_ctc=model.ctc_transcribes,
-            sample=sample,
-        )
+    """The encoder's output for a batch, and all that the model's heads can say about it."""
 
-    def language_scores(self) -> NDArray[np.float32]:
-        """Log probabilities: (batch, languages)."""
+    def __init__(self, model: SpeechModel, features: Features, options: Options) -> None:
+        self.model, self.options, self.device = model, options, model.device
+        self.decoder, self.tokenizer = model.network.decoder, model.tokenizer
+        self.language_codes = list(options.languages or self.tokenizer.language_tokens)
+        self.lengths, self.state, self.output = model.encode(features)
+
+    def detect_language(self) -> list[LanguageScores]:
+        rows = self.language_log_probs().tolist()
+        return [dict(zip(self.language_codes, row, strict=True)) for row in rows]
+
+    def language_log_probs(self) -> NDArray[np.float32]:
+        """(batch, languages)"""
         tokens = [self.tokenizer.language_tokens[code] for code in self.language_codes]
-        return self._first_impression[:, tokens].log_softmax(1).cpu().numpy()
+        return self._start_token_logits[:, tokens].log_softmax(1).cpu().numpy()
 
     def no_speech_probabilities(self) -> list[float]:
         assert self.tokenizer.no_speech is not None
-        return self._first_impression.softmax(1)[:, self.tokenizer.no_speech].tolist()
-
-    @cached_property
-    def _first_impression(self) -> Tensor:
-        """The logits after the start token alone."""
-        start = self.tokenizer.prompt(None, self.options.task)[0]
-        tokens = torch.full((len(self.lengths), 1), start, device=self.device)
-        with torch.inference_mode():
-            return self.decoder.next_logits(tokens, self.state.restarted())
+        return self._start_token_logits.softmax(1)[:, self.tokenizer.no_speech].tolist()
 
     @torch.inference_mode()
-    def write(
-        self, languages: Sequence[str | None], most_tokens: Tensor | None = None
-    ) -> list[Hypothesis]:
-        """With `most_tokens`, the search also gives up on a loop as soon as it sees one."""
-        options = self.options
+    def generate(
+        self, languages: Sequence[str | None], seconds: Sequence[float] | None = None
+    ) -> list[list[Hypothesis]]:
+        """Each clip's n-best list. Given their lengths, loops and runaways are cut short."""
+        options, end, weight = self.options, self.tokenizer.end, self.options.ctc_weight
+        phrases = self.tokenizer.phrases([*options.hotwords, *options.prompt.split()])
+        if weight == 1 and options.beams == 1 and not options.temperature and not phrases:
+            return [[best] for best in greedy_ctc(*self._ctc_logits, end)]
         prompts = [self.tokenizer.prompt(code, options.task, options.hints) for code in languages]
-        limits = token_limits(self.model, self.lengths, len(prompts[0]))
-        request = Request(
-            prompts=torch.tensor(prompts, device=self.device),
-            limits=limits if most_tokens is None else limits.minimum(most_tokens),
-            end=self.tokenizer.end,
-            filters=self._filters(),
-            ctc_logits=self.ctc_logits,
-            stops_loops=most_tokens is not None and not options.ctc_weight,
-            keeps_queries=not ctc_writes(self.model, options.task),
-        )
-        return search(self.decoder, self.state.restarted(), request, options)
+        limits = self.model.token_limits(self.lengths, len(prompts[0]))
+        if seconds is not None:
+            limits = limits.minimum(((torch.tensor(seconds) + 1) * TOKENS_PER_SECOND).long())
+        scorers: list[tuple[Scorer, float]] = []
+        if weight < 1:
+            scorers.append((self._decoder_scorer(prompts, int(limits.max())), 1 - weight))
+        if weight > 0:
+            scorers.append((CtcPrefixScorer(*self._ctc_logits, options.beams, end), weight))
+        if phrases:
+            shape = len(prompts), options.beams, self.model.network.vocabulary_size
+            scorers.append((HotwordScorer(Hotwords(phrases), *shape), 1.0))
+        stops_loops = seconds is not None and not weight
+        n_bests = search(scorers, limits.to(self.device), end, options, stops_loops=stops_loops)
+        if seconds is None:
+            return n_bests
+        return [[best if best.ended else best.without_loop(), *rest] for best, *rest in n_bests]
 
-    def transcripts(self) -> list[str]:
-        """What the CTC head alone heard."""
-        assert self.ctc_logits is not None
-        logits, lengths = self.ctc_logits
-        paths = zip(logits.argmax(2).cpu(), lengths.tolist(), strict=True)
-        letters = [path[:length].unique_consecutive() for path, length in paths]
-        return [self.tokenizer.decode(tokens[tokens != BOUNDARY].tolist()) for tokens in letters]
+    def ctc_transcripts(self) -> list[str]:
+        hypotheses = greedy_ctc(*self._ctc_logits, self.tokenizer.end)
+        return [self.tokenizer.decode(best.tokens) for best in hypotheses]
 
     @torch.inference_mode()
-    def time(
+    def log_likelihoods(
+        self, texts: Sequence[list[int]], languages: Sequence[str | None]
+    ) -> NDArray[np.float64]:
+        """That of each clip's text, by the decoder if that writes it, or else by the CTC head."""
+        if self.options.ctc_weight < 1:
+            return np.array([float(own.sum()) for _, own in self._teacher_force(texts, languages)])
+        logits, lengths = self._ctc_logits
+        log_probs = logits.float().log_softmax(2).transpose(0, 1).cpu()
+        labels = torch.tensor([token for text in texts for token in text], dtype=torch.long)
+        counts = torch.tensor([len(text) for text in texts])
+        losses = F.ctc_loss(log_probs, labels, lengths, counts, self.tokenizer.end, "none")
+        # A text with no room in its frames is as unlikely as one whose every token is at the floor.
+        return torch.maximum(-losses, FLOOR * counts).double().numpy()
+
+    @torch.inference_mode()
+    def time_known(
         self, texts: Sequence[list[int]], languages: Sequence[str | None], seconds: Sequence[float]
     ) -> list[Timing]:
-        """When the tokens are spoken. Past its `seconds`, a clip is only padding."""
-        return self._time(texts, lambda: self._follow(texts, languages), seconds)
+        """When the tokens of known texts are spoken. Past its `seconds`, a clip is only padding."""
+
+        def traces() -> list[Trace]:
+            forced = self._teacher_force(texts, languages)
+            return [Trace(queries, own[:-1].exp().tolist()) for queries, own in forced]
+
+        return self._time(texts, traces, seconds)
 
     @torch.inference_mode()
-    def time_written(self, written: Sequence[Hypothesis], seconds: Sequence[float]) -> list[Timing]:
-        """The same for what `write` gave, which spares the decoder a second pass."""
-        traces = [
-            Trace(best.queries, best.probabilities) for best in written if best.queries is not None
-        ]
-        return self._time([best.tokens for best in written], lambda: traces, seconds)
-
-    def _filters(self) -> list[LogitFilter]:
-        tokenizer = self.tokenizer
-        filters: list[LogitFilter] = [
-            BanTokens(tokenizer.banned, self.device),
-            BanTokens(tokenizer.banned_first, self.device, only_first=True),
-        ]
-        if phrases := tokenizer.phrases([*self.options.hotwords, *self.options.prompt.split()]):
-            filters.append(FavourPhrases(phrases))
-        return filters
-
-    def _time(
-        self,
-        texts: Sequence[list[int]],
-        traces: Callable[[], list[Trace]],
-        seconds: Sequence[float],
+    def time_generated(
+        self, hypotheses: Sequence[Hypothesis], seconds: Sequence[float]
     ) -> list[Timing]:
-        if ctc_writes(self.model, self.options.task):
-            assert self.ctc_logits is not None
-            step_seconds = self.frame_seconds / self.model.network.config.ctc_outputs
-            return time_by_ctc(texts, *self.ctc_logits, step_seconds)
-        frames = torch.tensor(seconds).div(self.frame_seconds).long().clamp(min=1)
-        keys = [
-            [layer.key[self.state.order.index(row)] for layer in self.state.memory]
-            for row in range(len(texts))
-        ]
-        return time_by_attention(
-            self.model, traces(), keys, frames.minimum(self.lengths), self.frame_seconds
+        """The same for what `generate` gave, which spares the decoder a second pass."""
+        traces = [Trace(h.queries, h.probabilities) for h in hypotheses if h.queries is not None]
+        return self._time([best.tokens for best in hypotheses], lambda: traces, seconds)
+
+    @cached_property
+    @torch.inference_mode()
+    def _ctc_logits(self) -> tuple[Tensor, Tensor]:
+        assert self.model.network.ctc_head is not None
+        return self.model.network.ctc_head(self.output, self.lengths)
+
+    @cached_property
+    @torch.inference_mode()
+    def _start_token_logits(self) -> Tensor:
+        assert self.decoder is not None and self.state is not None
+        start = self.tokenizer.prompt(None, self.options.task)[0]
+        tokens = torch.full((len(self.lengths), 1), start, device=self.device)
+        return self.decoder.next_logits(tokens, self.state.restarted())
+
+    def _decoder_scorer(self, prompts: list[list[int]], most_tokens: int) -> DecoderScorer:
+        assert self.decoder is not None and self.state is not None
+        return DecoderScorer(
+            self.decoder,
+            self.state.restarted(),
+            torch.tensor(prompts, device=self.device),
+            self.options.beams,
+            most_tokens,
+            self._filters(),
+            keeps_queries=not self.model.ctc_writes(self.options.task),
         )
 
-    def _follow(self, texts: Sequence[list[int]], languages: Sequence[str | None]) -> list[Trace]:
-        """Have the decoder read known texts."""
+    def _filters(self) -> list[LogitFilter]:
+        return [
+            BanTokens(self.tokenizer.banned, self.device),
+            BanTokens(self.tokenizer.banned_first, self.device, only_first=True),
+        ]
+
+    def _teacher_force(
+        self, texts: Sequence[list[int]], languages: Sequence[str | None]
+    ) -> list[tuple[Tensor, Tensor]]:
+        """For each text and its end token, the cross-attention queries and log probabilities."""
+        assert self.decoder is not None and self.state is not None
         prompts = [self.tokenizer.prompt(code, self.options.task) for code in languages]
         rows = [torch.tensor(prompts[row] + texts[row]) for row in self.state.order]
         tokens = pad_sequence(rows, batch_first=True).to(self.device)
@@ -158,12 +271,29 @@ class EncodedBatch:
         state.keep_queries(*tokens.shape)
         vectors = self.decoder(tokens, state)
         assert state.queries is not None
-        traces = []
+        forced = []
         for row, (prompt, text) in enumerate(zip(prompts, texts, strict=True)):
-            place = state.order.index(row)
+            index = state.order.index(row)
             choosing = slice(len(prompt) - 1, len(prompt) + len(text))
-            logits = self.decoder.output(vectors[place, choosing]).float()
-            logits[:, self.tokenizer.banned] = -torch.inf
-            probabilities = logits.softmax(1)[range(len(text)), text].tolist()
-            traces.append(Trace(state.queries[:, place, choosing], probabilities))
-        return traces
+            log_probs = self.decoder.output(vectors[index, choosing]).float().log_softmax(1)
+            chosen = log_probs[range(len(text) + 1), [*text, self.tokenizer.end]]
+            forced.append((state.queries[:, index, choosing], chosen))
+        return forced
+
+    def _time(
+        self,
+        texts: Sequence[list[int]],
+        traces: Callable[[], list[Trace]],
+        seconds: Sequence[float],
+    ) -> list[Timing]:
+        model = self.model
+        if model.ctc_writes(self.options.task):
+            step_seconds = model.frame_seconds / model.network.config.ctc_outputs
+            return time_by_ctc(texts, *self._ctc_logits, step_seconds, self.tokenizer.end)
+        assert self.state is not None
+        frames = torch.tensor(seconds).div(model.frame_seconds).long().clamp(min=1)
+        keys = [
+            [layer.key[self.state.order.index(row)] for layer in self.state.memory]
+            for row in range(len(texts))
+        ]
+        return time_by_attention(model, traces(), keys, frames.minimum(self.lengths))

@@ -1,31 +1,67 @@
-"""One source on its way to a transcript."""
+"""One source on its way to a transcript, a chunk of a few minutes at a time."""
 
+import heapq
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import accumulate, pairwise
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, groupby, pairwise
 
 import numpy as np
 
-from asr.audio import SAMPLE_RATE, AudioSource, DamagedAudioError, Samples, stream_audio
-from asr.checkpoint import SpeechModel
-from asr.errors import AudioError
+from asr.audio import (
+    SAMPLE_RATE,
+    AudioSource,
+    DamagedAudioError,
+    Samples,
+    open_source,
+    speaker_channels,
+    stream_audio,
+)
+from asr.errors import AsrError, AudioError
+from asr.families.base import SpeechModel
 from asr.text import chinese
-from asr.transcription.attempts import Attempt, Reading
-from asr.transcription.gaps import find_gaps
-from asr.transcription.languages import LanguageTally
-from asr.transcription.options import Options, translates_utterances, writes_characters
-from asr.transcription.planning import plan_attempts
-from asr.transcription.transcript import Segment, Span, Transcript, Update, Word
-from asr.transcription.words import segment_of, sentences, timed_words
-from asr.vad.silero import FRAME_SECONDS
+from asr.transcription.chunking import plan_requests
+from asr.transcription.decoding import DecodingRequest, DecodingResult
+from asr.transcription.fallback import find_gaps
+from asr.transcription.languages import LanguagePrior
+from asr.transcription.options import Options, translates_utterances
+from asr.transcription.speakers import Diarization, SpeakerTurns
+from asr.transcription.timestamps import segment_of, sentences, timed_words
+from asr.transcription.transcript import Alternative, Segment, Span, Transcript, Update, Word
+from asr.vad.frames import FRAME_SECONDS
 from asr.vad.windows import Window
 
-# A job hands in this much speech at a time, whatever else is being decoded.
-TURN_SECONDS = 330
-# Where there is little speech, a turn ends all the same, as if this share had been speech.
+# A chunk has this much speech, whatever else is being decoded.
+CHUNK_SECONDS = 330
+# Where there is little speech, a chunk ends all the same, as if this share had been speech.
 SPARSE_SHARE = 0.25
 BLOCK_SAMPLES = 10 * SAMPLE_RATE
+
+CHANNEL_SPEAKERS = ("left", "right")
+
+
+@dataclass
+class Chunk:
+    """The next few minutes of a job's speech. Until it is accepted, the job is as it was."""
+
+    job: "Job"
+    requests: list[DecodingRequest]
+    last: bool
+    prior: LanguagePrior = field(default_factory=LanguagePrior)
+    results: list[DecodingResult] = field(default_factory=list)
+
+    @property
+    def seconds(self) -> float:
+        return sum(request.window.seconds for request in self.requests)
+
+
+@dataclass
+class _Channel:
+    """All of a recording or, in a call, one side of it."""
+
+    speaker: str | None
+    sample_count: int = 0
+    reached: float = 0.0  # The end of its last segment
 
 
 class Job:
@@ -36,111 +72,168 @@ class Job:
         options: Options,
         *,
         exact: bool,
-        place: int,
-        turn_seconds: float = TURN_SECONDS,
+        index: int = 0,
+        chunk_seconds: float = CHUNK_SECONDS,
+        diarization: Diarization | None = None,
     ) -> None:
-        self.model, self.options, self.exact, self.place = model, options, exact, place
-        self.turn_seconds = turn_seconds
-        self.tally = LanguageTally()
+        self.model, self.options, self.exact, self.index = model, options, exact, index
+        self.chunk_seconds = chunk_seconds
+        self.prior = LanguagePrior()
         self.script = options.script
         self.segments: list[Segment] = []
         self.missing: list[Span] = []
-        self.sample_count = 0
-        self.error: AudioError | None = None
+        self.error: AsrError | None = None
         self.is_read = False
-        self._attempts = plan_attempts(model, self._read(source), options, exact=exact)
+        self._channels: list[_Channel] = []
+        self._turns: SpeakerTurns | None = None
+        self._held: list[Segment] = []  # Until the other channel has caught up with them
+        self._requests = self._plan(source, diarization)
 
-    def next_turn(self) -> list[Attempt]:
-        turn, seconds, start = [], 0.0, self.sample_count
-        for attempt in self._attempts:
-            turn.append(attempt)
-            seconds += attempt.window.seconds
-            covered = (self.sample_count - start) / SAMPLE_RATE
-            if max(seconds, covered * SPARSE_SHARE) >= self.turn_seconds:
-                return turn
+    @property
+    def seconds_read(self) -> float:
+        return max((own.sample_count for own in self._channels), default=0) / SAMPLE_RATE
+
+    def next_chunk(self) -> Chunk:
+        requests, seconds, start = [], 0.0, self.seconds_read
+        for request in self._requests:
+            requests.append(request)
+            seconds += request.window.seconds
+            if max(seconds, (self.seconds_read - start) * SPARSE_SHARE) >= self.chunk_seconds:
+                return Chunk(self, requests, last=False)
         self.is_read = True
-        return turn
+        return Chunk(self, requests, last=True)
 
-    def accept(self, readings: Sequence[Reading], reached: float | None) -> Update:
-        """Take in what came of a turn that reached this far, or was the last."""
-        known = len(self.segments)
-        readings = sorted(readings, key=lambda reading: reading.attempt.window.own_part().start)
-        spoken = (reading.text for reading in readings if self._writes_chinese(reading))
+    def accept(self, chunk: Chunk) -> Update:
+        """Take in the results of the next chunk."""
+        self.prior = chunk.prior
+        results = sorted(chunk.results, key=lambda own: own.request.window.own_part().start)
+        spoken = (result.text for result in results if self._sets_script(result))
         self.script = self.script or chinese.script_of_text("".join(spoken))
-        for reading in readings:
-            self._add(reading)
-        segments = tuple(self.segments[known:])
-        if reached is not None:
-            return Update(self.place, reached, segments)
+        for result in results:
+            self._add(result)
+        self._held.sort(key=lambda segment: segment.start)
+        is_settled = chunk.last or len(self._channels) == 1
+        settled = np.inf if is_settled else chunk.requests[-1].window.start
+        segments = tuple(segment for segment in self._held if segment.start <= settled)
+        self._held = self._held[len(segments) :]
+        self.segments += segments
+        if not chunk.last:
+            return Update(self.index, chunk.requests[-1].window.end, segments)
         has_text = self.error is None or isinstance(self.error, DamagedAudioError)
-        transcript = self._transcript()
-        return Update(
-            self.place, transcript.duration, segments, transcript if has_text else None, self.error
-        )
+        transcript = self._transcript() if has_text else None
+        return Update(self.index, self.seconds_read, segments, transcript, self.error)
 
-    def _read(self, source: AudioSource) -> Iterator[Samples]:
+    def _plan(
+        self, source: AudioSource, diarization: Diarization | None
+    ) -> Iterator[DecodingRequest]:
+        """The first request for each window, in the order of their starts."""
+        options = self.options
+        try:
+            recording = open_source(
+                source, sample_rate=options.sample_rate, track=options.audio_track
+            )
+            self._turns = diarization.of(recording) if diarization else None
+            sides = [recording] if options.mix_channels else speaker_channels(recording)
+        except AsrError as error:
+            self.error = error
+            return
+        self._channels = [_Channel(name) for name in (CHANNEL_SPEAKERS if sides[1:] else [None])]
+        plans = [
+            plan_requests(self.model, self._read(side, index), options, index, exact=self.exact)
+            for index, side in enumerate(sides)
+        ]
+        yield from heapq.merge(*plans, key=lambda request: request.window.start)
+
+    def _read(self, source: AudioSource, channel: int) -> Iterator[Samples]:
         try:
             for block in stream_audio(source):
-                for start in range(0, len(block), BLOCK_SAMPLES):  # An array comes all at once.
+                for start in range(0, len(block), BLOCK_SAMPLES):  # An array may come all at once.
                     part = block[start : start + BLOCK_SAMPLES]
-                    self.sample_count += len(part)
+                    self._channels[channel].sample_count += len(part)
                     yield part
         except AudioError as error:
             self.error = error
 
-    def _add(self, reading: Reading) -> None:
-        window = reading.attempt.window
-        for gap in find_gaps(reading):
-            self.missing.append(
-                Span(*window.times(np.multiply(gap, FRAME_SECONDS)).round(3).tolist())
-            )
-        words = self._own_words(timed_words(reading.pieces, reading.timing, window), window)
-        if self.script and self._writes_chinese(reading):
+    def _add(self, result: DecodingResult) -> None:
+        window, channel = result.request.window, self._channels[result.request.channel]
+        for gap in find_gaps(result):
+            self.missing.append(_span(window, gap))
+        words = _own_words(
+            timed_words(result.pieces, result.timing, window), window, channel.reached
+        )
+        if self.script and self._sets_script(result):
             words = _respelled(words, self.script)
-        if translates_utterances(self.model, self.options):
-            segments = _whole_utterance(words, reading)
+        speakers: Sequence[str | None] = [channel.speaker] * len(words)
+        if self._turns:
+            speakers = self._turns.speakers_of(words)
+        if translates_utterances(self.model, self.options) or self.options.n_best > 1:
+            segments = self._whole_window(words, speakers, result)
         else:
-            segments = [segment_of(part, reading.language) for part in sentences(words)]
+            segments = [
+                replace(segment_of(sentence, result.language), speaker=speaker)
+                for speaker, run in groupby(zip(speakers, words, strict=True), lambda pair: pair[0])
+                for sentence in sentences([word for _, word in run])
+            ]
         for segment in segments:
-            self.segments.append(
+            self._held.append(
                 segment if self.options.word_timestamps else replace(segment, words=())
             )
+            channel.reached = segment.end
 
-    def _own_words(self, words: list[Word], window: Window) -> list[Word]:
-        """The words with times in the recording, but not those that a neighbour writes."""
-        if window.shared[1]:
-            cut = window.seconds - window.shared[1] * FRAME_SECONDS
-            words = [word for word in words if word.start < cut]
-        offsets = np.array([(word.start, word.end) for word in words]).reshape(-1, 2)
-        times = np.floor(window.times(offsets) * 1000) / 1000
-        reached = self.segments[-1].end if self.segments else 0.0
-        return [
-            replace(word, start=max(start, reached), end=max(end, reached))
-            for word, (start, end) in zip(words, times.tolist(), strict=True)
-            if not window.shared[0] or (start + end) / 2 > reached
-        ]
+    def _whole_window(
+        self, words: list[Word], speakers: Sequence[str | None], result: DecodingResult
+    ) -> list[Segment]:
+        """One segment, for text whose parts cannot be matched with parts of the speech."""
+        if not words:
+            return []
+        window, segment = result.request.window, segment_of(words, result.language)
+        speech = _span(window.own_part(), window.own_part().speech_runs(np.inf)[0])
+        texts = (self.model.tokenizer.decode(own.tokens) for own in result.hypotheses)
+        if self.script and self._sets_script(result):
+            texts = (chinese.in_script(text, self.script) for text in texts)
+        alternatives: dict[str, Alternative] = {}  # Different tokens can spell one text.
+        for text, hypothesis in zip(texts, result.hypotheses, strict=True):
+            alternatives.setdefault(text, Alternative(text, hypothesis.score))
+        whole = replace(
+            segment,
+            start=min(speech.start, segment.start),
+            end=max(speech.end, segment.end),
+            transcript=result.transcript,
+            speaker=Counter(speakers).most_common(1)[0][0],
+            alternatives=tuple(alternatives.values()) if self.options.n_best > 1 else (),
+        )
+        return [whole]
 
-    def _writes_chinese(self, reading: Reading) -> bool:
-        if writes_characters(self.model) or self.model.script:  # It writes as its corpus does.
+    def _sets_script(self, result: DecodingResult) -> bool:
+        """Whether its text is to be put into one Chinese script."""
+        if not self.model.mixes_scripts:  # It writes as its corpus does.
             return self.options.script is not None
-        return self.options.task == "transcribe" and reading.language in chinese.LANGUAGES
+        return self.options.task == "transcribe" and result.language in chinese.LANGUAGES
 
     def _transcript(self) -> Transcript:
         seconds: Counter[str | None] = Counter()
         for segment in self.segments:
             seconds.update({segment.language: segment.end - segment.start})
         language = max(seconds, key=seconds.__getitem__, default=self.options.language)
-        duration = self.sample_count / SAMPLE_RATE
-        return Transcript(tuple(self.segments), language, duration, tuple(self.missing))
+        return Transcript(tuple(self.segments), language, self.seconds_read, tuple(self.missing))
 
 
-def _whole_utterance(words: list[Word], reading: Reading) -> list[Segment]:
-    if not words:
-        return []
-    window, segment = reading.attempt.window, segment_of(words, reading.language)
-    start, end = window.times(window.speech_runs(np.inf)[0] * FRAME_SECONDS).round(3).tolist()
-    start, end = min(start, segment.start), max(end, segment.end)
-    return [replace(segment, start=start, end=end, transcript=reading.transcript)]
+def _span(window: Window, frames: Sequence[int]) -> Span:
+    return Span(*window.times(np.multiply(frames, FRAME_SECONDS)).round(3).tolist())
+
+
+def _own_words(words: list[Word], window: Window, reached: float) -> list[Word]:
+    """The words with times in the recording, but not those that a neighbour writes."""
+    if window.shared[1]:
+        cut = window.seconds - window.shared[1] * FRAME_SECONDS
+        words = [word for word in words if word.start < cut]
+    offsets = np.array([(word.start, word.end) for word in words]).reshape(-1, 2)
+    times = np.floor(window.times(offsets) * 1000) / 1000
+    return [
+        replace(word, start=max(start, reached), end=max(end, reached))
+        for word, (start, end) in zip(words, times.tolist(), strict=True)
+        if not window.shared[0] or (start + end) / 2 > reached
+    ]
 
 
 def _respelled(words: list[Word], script: chinese.Script) -> list[Word]:

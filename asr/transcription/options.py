@@ -1,36 +1,61 @@
 """What a caller may ask of a transcription."""
 
-from collections.abc import Mapping
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from asr.checkpoint import SpeechModel
-from asr.config import updated
+from asr.config import PositiveCount, updated
 from asr.errors import AsrError
-from asr.search.options import SearchOptions
-from asr.text.characters import CharacterTokenizer
+from asr.families.base import SpeechModel
+from asr.search.beam import SearchOptions
 from asr.text.chinese import Script, script_of_language
 from asr.text.tokenizer import Task
 
-# On little data the decoder alone loses its place in the audio, and the CTC head holds it there.
-JOINT_SEARCH = {"beam_size": 10, "ctc_weight": 0.4}
-# Without a CTC head to object, a beam favours short text unless scores are averaged by length.
-DECODER_SEARCH = {"length_penalty": 1.0}
-CHARACTER_SEARCH = {"beam_size": 10, "length_penalty": 1.0}
-# A translation model's decoder has no say in the transcript.
-CTC_SEARCH = {"beam_size": 10, "ctc_weight": 1.0}
+Keywords = ParamSpec("Keywords")
+Owner = TypeVar("Owner")
+Source = TypeVar("Source")
+Result = TypeVar("Result")
+
+# The model has the say on these, unless the caller gives them.
+MODELS_OWN = ("task", "beam_size", "ctc_weight", "length_penalty")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options(SearchOptions):
+    """Options, all given as keywords. None leaves the choice to the model.
+
+    language: The spoken language, such as "de" or "zh-TW". By default it is detected.
+    languages: Those among which to detect.
+    script: "traditional" or "simplified", for Chinese. It follows from a language such as zh-TW.
+    task: "transcribe" or "translate".
+    word_timestamps: Fill each segment's `words`.
+    hotwords, prompt: Names and terms to spell this way, and text whose words to follow.
+    vad: Leave out what does not sound like speech.
+    beam_size: 1 is greedy search.
+    n_best: Above 1, each window is one segment, with up to this many `alternatives`.
+    ctc_weight: The CTC head's share of a hypothesis's score.
+    length_penalty: Hypotheses are ranked by score / length ** length_penalty.
+    temperature, seed: Above 0, one hypothesis is sampled and there is no beam.
+    sample_rate: That of an array of samples, if it is not 16 kHz.
+    audio_track: The number or the language of a video's audio track.
+    mix_channels: Mix the channels even if each holds its own speaker.
+    speakers: An RTTM file of speaker turns, from any diarizer.
+    """
+
     language: str | None = None
-    languages: tuple[str, ...] = ()  # Those among which to detect
-    script: Script | None = None  # For Chinese. It follows from a language such as zh-TW.
+    languages: Sequence[str] = ()
+    script: Script | None = None
     task: Task = "transcribe"
     word_timestamps: bool = False
-    hotwords: tuple[str, ...] = ()
+    hotwords: Sequence[str] = ()
     prompt: str = ""
     vad: bool = True
+    sample_rate: PositiveCount | None = None
+    audio_track: int | str | None = None
+    mix_channels: bool = False
+    speakers: str | os.PathLike[str] | None = None
 
     @property
     def hints(self) -> str:
@@ -41,40 +66,47 @@ class Options(SearchOptions):
         return replace(self, hotwords=(), prompt="")
 
 
+def takes_options(
+    fields: Callable[Keywords, Options],
+) -> Callable[
+    [Callable[Concatenate[Owner, Source, ...], Result]],
+    Callable[Concatenate[Owner, Source, Keywords], Result],
+]:
+    """Show a method's `**options` as the fields that they are, to type checkers and in `help`."""
+
+    def decorate(method: Any) -> Any:
+        signature = inspect.signature(method)
+        *named, _ = signature.parameters.values()
+        options = [
+            option.replace(default=None) if option.name in MODELS_OWN else option
+            for option in inspect.signature(fields).parameters.values()
+        ]
+        method.__signature__ = signature.replace(parameters=[*named, *options])
+        method.__doc__ = f"{inspect.getdoc(method)}\n\n{inspect.getdoc(fields)}"
+        return method
+
+    return decorate
+
+
 def resolve_options(model: SpeechModel, given: Mapping[str, Any]) -> Options:
     """The caller's options over the model's defaults. Refuses what the model cannot do."""
     settings = {key: value for key, value in given.items() if value is not None}
     task = updated(Options(task=model.task), settings).task
-    options = updated(Options(task=task), {**_default_search(model, task), **settings})
-    if options.ctc_weight and not ctc_writes(model, task):
+    options = updated(Options(task=task), {**model.search_defaults(task), **settings})
+    if options.ctc_weight and not model.ctc_writes(task):
         raise AsrError("this model has no CTC head that writes this text, so ctc_weight must be 0")
+    if model.network.decoder is None and model.ctc_writes(task) and options.ctc_weight != 1:
+        raise AsrError("this model has only a CTC head, so ctc_weight must be 1")
+    if options.temperature and options.n_best > 1:
+        raise AsrError("sampling gives one hypothesis; set either temperature or n_best")
     options = _with_language_codes(model, options)
     model.tokenizer.prompt(options.language, options.task, options.hints)
     return options
 
 
-def writes_characters(model: SpeechModel) -> bool:
-    """Such a model learned from single utterances, each as long as it happened to be."""
-    return isinstance(model.tokenizer, CharacterTokenizer)
-
-
 def translates_utterances(model: SpeechModel, options: Options) -> bool:
     """Such text has a word order of its own, so it cannot be cut or joined by its times."""
-    return writes_characters(model) and options.task == "translate"
-
-
-def ctc_writes(model: SpeechModel, task: str) -> bool:
-    return model.network.ctc_head is not None and model.ctc_transcribes and task == "transcribe"
-
-
-def _default_search(model: SpeechModel, task: str) -> Mapping[str, float]:
-    if not writes_characters(model):
-        return DECODER_SEARCH
-    if ctc_writes(model, task):
-        return JOINT_SEARCH if model.task == task else CTC_SEARCH
-    if model.task != task:
-        raise AsrError(f"this model was trained to {model.task} and cannot {task}")
-    return CHARACTER_SEARCH
+    return model.reads_utterances and options.task == "translate"
 
 
 def _with_language_codes(model: SpeechModel, options: Options) -> Options:

@@ -1,58 +1,86 @@
 """A loaded model, and the way from recordings to transcripts."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from contextlib import contextmanager, nullcontext
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal
 
-from asr.audio import AudioSource
-from asr.checkpoint import SpeechModel
+import numpy as np
+import torch
+from torch import Tensor
+
+from asr import hardware
+from asr.audio import SAMPLE_RATE, AudioSource, open_source, read_audio
+from asr.backends.cuda import without_tf32
 from asr.errors import AsrError
-from asr.transcription.attempts import Attempt, Reading
-from asr.transcription.jobs import Job
-from asr.transcription.options import Options, resolve_options
-from asr.transcription.passages import part_by_language
-from asr.transcription.reading import read_all
-from asr.transcription.review import review
+from asr.families.base import SpeechModel
+from asr.families.hub import DEFAULT_MODEL, find_model
+from asr.families.loading import read_model
+from asr.transcription.batching import in_batches
+from asr.transcription.chunking import SHORTEST_SECONDS
+from asr.transcription.decoding import DecodingResult, decode
+from asr.transcription.fallback import fall_back
+from asr.transcription.jobs import Chunk, Job
+from asr.transcription.languages import split_by_language
+from asr.transcription.options import Options, resolve_options, takes_options
+from asr.transcription.speakers import Diarization
 from asr.transcription.transcript import Segment, Transcript, Update
 
 # This much speech is gathered before decoding. More makes better batches and takes more memory.
 POOL_SECONDS = {"cpu": 900, "cuda": 3600}
-# So many turns of a long recording count as that much, however little speech they have.
-POOL_TURNS = {"cpu": 2, "cuda": 8}
+# So many chunks of a long recording count as that much, however little speech they have.
+POOL_CHUNKS = {"cpu": 2, "cuda": 8}
+
+Precision = Literal["auto", "float32"]
 
 
-@dataclass
-class Turn:
-    """The next few minutes of a job's speech."""
+def load(
+    model: str | os.PathLike[str] = DEFAULT_MODEL,
+    *,
+    device: str | torch.device | None = None,
+    threads: int | None = None,
+    precision: Precision = "auto",
+    exact: bool = False,
+) -> "Recognizer":
+    """Load a checkpoint, a published model's folder, a Hugging Face id or a name such as "base".
 
-    job: Job
-    attempts: list[Attempt]
-    last: bool
-    readings: list[Reading] = field(default_factory=list)
+    `threads` hold while this model works. `precision="float32"` rounds nothing, and changes nothing
+    else. `exact` selects the reference path: float32, full windows and no second try at a clip.
+    """
+    if precision not in ("auto", "float32"):
+        raise AsrError(f"precision must be auto or float32, not {precision!r}")
+    device = hardware.choose_device(device)
+    dtype = torch.float32 if exact or precision == "float32" else hardware.inference_dtype(device)
+    with hardware.using_threads(threads):
+        folder = find_model(model)
+        loaded = read_model(folder).for_inference(device, dtype, exact=exact)
+    return Recognizer(loaded, exact=exact, threads=threads, precision=precision, folder=folder)
 
-    @classmethod
-    def of(cls, job: Job) -> "Turn":
-        return cls(job, job.next_turn(), job.is_read)
 
-    @property
-    def seconds(self) -> float:
-        return sum(attempt.window.seconds for attempt in self.attempts)
-
-
+@dataclass(eq=False, repr=False)
 class Recognizer:
     """What `asr.load` returns.
 
-    A source is a path or 16 kHz mono float samples. The options are the fields of `Options`.
+    A source is a path, an array or tensor of samples, a file's bytes, a file object or a Hugging
+    Face audio dict.
     """
 
-    def __init__(self, model: SpeechModel, *, exact: bool = False) -> None:
-        self.model = model
-        self.exact = exact
+    model: SpeechModel
+    exact: bool = False
+    threads: int | None = None
+    precision: Precision = "auto"
+    folder: Path | None = None
 
+    @takes_options(Options)
     def transcribe(self, source: AudioSource, **options: Any) -> Transcript:
+        """Write down, or translate, what is said in a recording of any length."""
         return self.transcribe_all([source], **options)[0]
 
+    @takes_options(Options)
     def transcribe_all(self, sources: Iterable[AudioSource], **options: Any) -> list[Transcript]:
         """Transcripts in the order of the sources. Raises at the first that cannot be read."""
         transcripts = []
@@ -62,6 +90,7 @@ class Recognizer:
             transcripts.append(result)
         return transcripts
 
+    @takes_options(Options)
     def transcribe_each(
         self, sources: Iterable[AudioSource], **options: Any
     ) -> Iterator[Transcript | AsrError]:
@@ -69,6 +98,7 @@ class Recognizer:
         results = (update.error or update.transcript for update in self.stream(sources, **options))
         return (result for result in results if result is not None)
 
+    @takes_options(Options)
     def segments(self, source: AudioSource, **options: Any) -> Iterator[Segment]:
         """Each segment as it is finished. A damaged file raises after all that could be read."""
         for update in self.stream([source], **options):
@@ -76,11 +106,37 @@ class Recognizer:
             if update.error:
                 raise update.error
 
+    @takes_options(Options)
     def stream(self, sources: Iterable[AudioSource], **options: Any) -> Iterator[Update]:
-        """News of each source in order, a few minutes of speech at a time."""
-        if isinstance(sources, str | os.PathLike):
+        """Updates on each source in order, a few minutes of speech at a time."""
+        if isinstance(sources, str | os.PathLike | bytes):
             raise AsrError("expected a list of sources; for a single one, call transcribe")
-        return self._updates(sources, resolve_options(self.model, options))
+        resolved, diarization = resolve_options(self.model, options), None
+        if resolved.speakers is not None:
+            is_for_one = isinstance(sources, Sized) and len(sources) == 1
+            diarization = Diarization(resolved.speakers, is_for_one=is_for_one)
+        return self._updates(sources, resolved, diarization)
+
+    def encode(self, source: AudioSource, *, sample_rate: int | None = None) -> Tensor:
+        """The encoder's output, (frames, width) in float32, with a frame every `frame_seconds`.
+
+        A recording longer than the model's window is encoded one window after another.
+        """
+        model, samples = self.model, read_audio(open_source(source, sample_rate=sample_rate))
+        step = int(model.window_seconds * SAMPLE_RATE) // model.frame_length * model.frame_length
+        outputs = [torch.zeros(0, model.network.config.width, device=model.device)]
+        for clip in np.split(samples, range(step, len(samples), step)):
+            if len(clip) >= SHORTEST_SECONDS * SAMPLE_RATE:
+                with self.running():
+                    features = model.features([clip], ["full" if self.exact else "sampled"])
+                    output = model.encode(features, keeps_output=True).output
+                assert output is not None
+                outputs.append(output[0, : -(-len(clip) // model.frame_length)].float())
+        return torch.cat(outputs)
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.model.frame_seconds
 
     def knows_language(self, name: str) -> bool:
         try:
@@ -89,43 +145,73 @@ class Recognizer:
             return False
         return True
 
-    def take_turns(self, turns: Sequence[Turn]) -> list[Update]:
-        """Decode the turns in shared batches, until nothing in them needs another try."""
-        waiting = [(turn, attempt) for turn in turns for attempt in turn.attempts]
-        parts = part_by_language(self.model, [(own, turn.job.tally) for turn, own in waiting])
-        waiting = [
-            (turn, part) for (turn, _), own in zip(waiting, parts, strict=True) for part in own
-        ]
-        while waiting:
-            readings = read_all(self.model, [attempt for _, attempt in waiting])
-            results = [
-                (turn, reading) for (turn, _), reading in zip(waiting, readings, strict=True)
-            ]
-            waiting = []
-            for turn, reading in results:
-                if scores := reading.language_scores:
-                    turn.job.tally.count(scores, reading.attempt.window.speech_seconds)
-            for turn, reading in results:
-                for part in review(self.model, reading, turn.job.tally):
-                    if isinstance(part, Reading):
-                        turn.readings.append(part)
-                    else:
-                        waiting.append((turn, part))
-        return [
-            turn.job.accept(turn.readings, None if turn.last else turn.attempts[-1].window.end)
-            for turn in turns
-        ]
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """torch's settings for this model. Nothing may be yielded to a caller from within."""
+        is_precise = self.model.device.type == "cuda" and self.model.network.dtype == torch.float32
+        with hardware.using_threads(self.threads), without_tf32() if is_precise else nullcontext():
+            yield
 
-    def _updates(self, sources: Iterable[AudioSource], options: Options) -> Iterator[Update]:
-        pool: list[Turn] = []
-        kind, fill = self.model.front_end.mean.device.type, 0.0
-        for place, source in enumerate(sources):
-            job = Job(self.model, source, options, exact=self.exact, place=place)
+    def decode_with_fallback(self, chunks: Sequence[Chunk]) -> None:
+        """Fill in the chunks' results, in shared batches, until none needs another try."""
+        priors = {chunk.job: deepcopy(chunk.job.prior) for chunk in chunks}
+        for chunk in chunks:
+            chunk.prior, chunk.results = priors[chunk.job], []
+        owners = [chunk for chunk in chunks for _ in chunk.requests]
+        parts = split_by_language(
+            self.model, [(request, chunk.prior) for chunk in chunks for request in chunk.requests]
+        )
+        waiting = [(chunk, part) for chunk, own in zip(owners, parts, strict=True) for part in own]
+        while waiting:
+            owners, requests = map(list, zip(*waiting, strict=True))
+            results = list(zip(owners, in_batches(decode, self.model, requests), strict=True))
+            for chunk, result in results:
+                if scores := result.language_scores:
+                    chunk.prior.count(scores, result.request.window.speech_seconds)
+            waiting = []
+            for chunk, result in results:
+                for part in fall_back(self.model, result, chunk.prior):
+                    if isinstance(part, DecodingResult):
+                        chunk.results.append(part)
+                    else:
+                        waiting.append((chunk, part))
+
+    def _updates(
+        self, sources: Iterable[AudioSource], options: Options, diarization: Diarization | None
+    ) -> Iterator[Update]:
+        pool: list[Chunk] = []
+        kind, fill = self.model.device.type, 0.0
+        for index, source in enumerate(sources):
+            job = Job(
+                self.model, source, options, exact=self.exact, index=index, diarization=diarization
+            )
             while not job.is_read:
-                pool.append(Turn.of(job))
-                turn = pool[-1]
-                fill += turn.seconds / POOL_SECONDS[kind] if turn.last else 1 / POOL_TURNS[kind]
+                with self.running():
+                    pool.append(chunk := job.next_chunk())
+                fill += chunk.seconds / POOL_SECONDS[kind] if chunk.last else 1 / POOL_CHUNKS[kind]
                 if fill >= 1:
-                    yield from self.take_turns(pool)
+                    yield from self._decoded(pool)
                     pool, fill = [], 0.0
-        yield from self.take_turns(pool)
+        yield from self._decoded(pool)
+
+    def _decoded(self, chunks: Sequence[Chunk]) -> list[Update]:
+        with self.running():
+            self.decode_with_fallback(chunks)
+        return [chunk.job.accept(chunk) for chunk in chunks]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Packed weights cannot be pickled, so another process loads the model for itself."""
+        return _load_once, (
+            self.folder,
+            self.model.device,
+            self.threads,
+            self.precision,
+            self.exact,
+        )
+
+
+@lru_cache(maxsize=1)
+def _load_once(
+    folder: Path, device: torch.device, threads: int | None, precision: Precision, exact: bool
+) -> Recognizer:
+    return load(folder, device=device, threads=threads, precision=precision, exact=exact)

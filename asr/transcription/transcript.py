@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from asr.errors import AudioError
+from asr.errors import AsrError
 from asr.text.words import separator
 
 # How a line of a known text compares with the speech. A skipped line takes no time.
@@ -25,6 +25,14 @@ class Word:
 
 
 @dataclass(frozen=True)
+class Alternative:
+    """One entry of an n-best list."""
+
+    text: str
+    score: float  # The search's log probability
+
+
+@dataclass(frozen=True)
 class Segment:
     start: float
     end: float
@@ -35,11 +43,13 @@ class Segment:
     line: int | None = None  # Of a known text that was aligned
     match: Verdict | None = None
     speaker: str | None = None  # From its channel, or from a diarizer's turns
+    confidence: float | None = None  # The geometric mean of its words' probabilities
+    alternatives: tuple[Alternative, ...] = ()  # With `n_best`, the best first
 
 
 @dataclass(frozen=True)
 class Transcript:
-    segments: tuple[Segment, ...]
+    segments: tuple[Segment, ...]  # By their starts. Those of two speakers may overlap.
     language: str | None  # The language that most of the segments' time is in
     duration: float
     missing: tuple[Span, ...] = ()  # Speech for which no text could be found
@@ -57,8 +67,13 @@ class Transcript:
 class Update:
     """News of one source. Its last update has a transcript, an error or, if damaged, both."""
 
-    place: int  # Of the source, among those given
+    index: int  # Of the source, among those given
     seconds: float  # How much of it is done
     segments: tuple[Segment, ...] = ()  # Those since its last update
     transcript: Transcript | None = None
-    error: AudioError | None = None
+    error: AsrError | None = None
+
+    @property
+    def place(self) -> int:
+        """Another name for `index`."""
+        return self.index

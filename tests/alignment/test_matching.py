@@ -5,6 +5,7 @@ import string
 
 import numpy as np
 import pytest
+from asr.alignment.spelling import Speller
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,7 +15,6 @@ from asr.alignment.hearing import Hearing
 from asr.alignment.letters import folded
 from asr.alignment.outline import outline_of
 from asr.alignment.segments import transcript_of
-from asr.alignment.spelling import Speller
 from asr.alignment.text import Text
 from asr.text.characters import CharacterTokenizer
 from asr.text.words import split_words

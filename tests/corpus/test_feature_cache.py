@@ -9,7 +9,7 @@ import torch
 
 from asr.corpus import feature_cache
 from asr.corpus.feature_cache import FeatureCache, shared_recordings
-from asr.features import FeatureConfig, FrontEnd
+from asr.features import FeatureConfig, LogMel
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def test_cached_frames_are_those_of_transcription_and_need_no_decoding(
     cache = FeatureCache(tmp_path / "cache", 80)
     cache.load([row])
     monkeypatch.delattr("asr.corpus.feature_cache.read_audio")
-    expected = FrontEnd(FeatureConfig()).log_mel(clips[:1])[0][0]
+    expected = LogMel(FeatureConfig()).extract(clips[:1])[0][0]
     torch.testing.assert_close(cache.load([row])[0].float(), expected, atol=0.004, rtol=0)
 
 

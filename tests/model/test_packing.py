@@ -1,18 +1,16 @@
 from copy import deepcopy
-from functools import partial
 
 import pytest
 import torch
 import torch.nn.functional as F
 
 from asr import hardware
-from asr.model.linears import Int8Linear, MixedInt8Linear, NarrowLinear, StepLinear
+from asr.backends.linears import Int8Linear, NarrowLinear, OutputInt8Linear, StepLinear
 from asr.model.packing import pack_linears
 
 pytestmark = pytest.mark.skipif(
     not hardware.has_bfloat16(torch.device("cpu")), reason="the processor has no bfloat16"
 )
-mixed_int8 = partial(MixedInt8Linear, dtype=torch.float32)
 
 
 def relative_errors(kind, rows, weight, bias=None):
@@ -26,7 +24,7 @@ def weight():
     return torch.randn(301, 512) / 20
 
 
-@pytest.mark.parametrize("kind", [Int8Linear, mixed_int8, StepLinear])
+@pytest.mark.parametrize("kind", [Int8Linear, OutputInt8Linear, StepLinear])
 @pytest.mark.parametrize("count", [2, 40])
 @pytest.mark.parametrize("has_bias", [False, True])
 def test_a_rounded_layer_is_close_on_rows_of_any_size(weight, kind, count, has_bias):
@@ -40,7 +38,7 @@ def test_mixing_keeps_one_loud_channel_from_drowning_the_rest(weight):
     rows = torch.randn(8, 512).bfloat16()
     rows[:, 7], weight[:, 7] = 60, 0
     assert relative_errors(Int8Linear, rows, weight).min() > 0.1
-    assert relative_errors(mixed_int8, rows, weight).max() < 0.07
+    assert relative_errors(OutputInt8Linear, rows, weight).max() < 0.07
 
 
 @pytest.mark.parametrize("shape", [(3,), (64,), (5, 31)])

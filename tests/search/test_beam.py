@@ -5,9 +5,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from asr.search.beam import Request, search
-from asr.search.filters import BanTokens
-from asr.search.options import SearchOptions
+from asr.search.beam import SearchOptions, search
+from asr.search.ctc import CtcPrefixScorer
+from asr.search.scorers import BanTokens, DecoderScorer, Hotwords, HotwordScorer
 
 
 @pytest.fixture
@@ -17,16 +17,18 @@ def network(random_network):
     return network
 
 
-def run(network, encoded, lengths, limit, filters=(), **options):
-    request = Request(
-        prompts=torch.zeros(len(encoded), 1, dtype=torch.long),
-        limits=torch.as_tensor(limit).expand(len(encoded)),
-        end=0,
-        filters=filters,
-        ctc_logits=network.ctc_head(encoded, lengths),
-    )
+def n_bests(network, encoded, lengths, limit, filters=(), extra=(), **options):
+    options, limits = SearchOptions(**options), torch.as_tensor(limit).expand(len(encoded))
     state = network.decoder.start(encoded, lengths)
-    return search(network.decoder, state, request, SearchOptions(**options))
+    prompts = torch.zeros(len(encoded), 1, dtype=torch.long)
+    decoder = DecoderScorer(network.decoder, state, prompts, options.beams, max(limits), filters)
+    ctc = CtcPrefixScorer(*network.ctc_head(encoded, lengths), options.beams, blank=0)
+    scorers = [(decoder, 1 - options.ctc_weight), (ctc, options.ctc_weight), *extra]
+    return search([pair for pair in scorers if pair[1]], limits, 0, options)
+
+
+def run(*arguments, **options):
+    return [best for best, *_ in n_bests(*arguments, **options)]
 
 
 def next_log_probs(network, encoded, tokens):
@@ -112,3 +114,27 @@ def test_banned_tokens_are_never_written_and_the_limit_holds(network):
     assert len(found.tokens) == 7
     assert set(found.tokens) <= {1, 4, 5}
     assert not found.ended
+
+
+@pytest.mark.parametrize("ctc_weight", [0.4, 1])
+def test_an_n_best_list_holds_the_best_texts_in_order(network, ctc_weight):
+    texts = [list(text) for size in range(4) for text in product(range(1, 6), repeat=size)]
+    encoded = 3 * torch.randn(2, 3, 48)
+    lists = n_bests(
+        network, encoded, torch.tensor([3, 3]), 9, beam_size=200, n_best=5, ctc_weight=ctc_weight
+    )
+    for row, found in zip(encoded[:, None], lists, strict=True):
+        ranked = sorted(texts, key=lambda text: -full_score(network, row, text, ctc_weight))
+        assert [own.tokens for own in found] == ranked[:5]
+
+
+def test_hotwords_add_their_bonus_to_the_texts_that_finish_them(network):
+    encoded, lengths, phrases = torch.randn(1, 3, 48), torch.tensor([3]), [[1, 2], [3, 4, 5]]
+    hotwords = HotwordScorer(Hotwords(phrases), utterances=1, beams=200, vocabulary=6)
+    [found] = n_bests(network, encoded, lengths, 9, extra=[(hotwords, 2)], n_best=200, ctc_weight=1)
+    bonuses = {
+        tuple(own.tokens): own.score - full_score(network, encoded, own.tokens, ctc_weight=1)
+        for own in found
+    }
+    expected = {(1, 2): 2, (5, 1, 2): 2, (1, 2, 3): 2, (3, 4, 5): 4, (3, 4): 0, (3, 4, 1): 0}
+    assert {text: bonuses[text] for text in expected} == pytest.approx(expected, abs=1e-3)

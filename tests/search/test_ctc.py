@@ -24,10 +24,10 @@ def test_prefix_scores_equal_a_sum_over_all_paths(text):
         probability_of_each_text(row[:length].log_softmax(1))
         for row, length in zip(logits, lengths, strict=True)
     ]
-    scorer = CtcPrefixScorer(logits, lengths, beams=1)
+    scorer = CtcPrefixScorer(logits, lengths, beams=1, blank=0)
     for size, token in enumerate(text):
         prefix = text[:size]
-        for scores, oracle in zip(scorer.scores()[:, 0], oracles, strict=True):
+        for scores, oracle in zip(scorer.scores(None)[:, 0], oracles, strict=True):
             continued = [
                 sum(p for other, p in oracle.items() if other[: size + 1] == (*prefix, following))
                 for following in (1, 2)
@@ -45,10 +45,10 @@ def test_a_long_texts_score_equals_torchs_ctc_loss(beams):
         torch.tensor([750]),
         torch.randint(1, 30, (200,)),
     )
-    scorer = CtcPrefixScorer(logits, lengths, beams)
+    scorer = CtcPrefixScorer(logits, lengths, beams, blank=0)
     for token in text:
         scorer.extend(torch.zeros(1, beams, dtype=torch.long), token.expand(1, beams))
     loss = torch.nn.functional.ctc_loss(
         logits[0].log_softmax(1), text, [750], [200], reduction="sum"
     )
-    assert scorer.scores()[0, 0, 0].item() == pytest.approx(-loss.item(), rel=1e-4)
+    assert scorer.scores(None)[0, 0, 0].item() == pytest.approx(-loss.item(), rel=1e-4)

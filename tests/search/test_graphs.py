@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from asr.search.beam import Request, search
-from asr.search.graphs import StaticState
-from asr.search.options import SearchOptions
+from asr.model.state import StaticState
+from asr.search.beam import SearchOptions, search
+from asr.search.scorers import DecoderScorer
 
 
 @pytest.mark.parametrize("positions", [0, 16])
@@ -13,7 +13,7 @@ def test_steps_of_one_shape_equal_a_full_pass(random_network, positions):
     state = decoder.start(encoded, lengths)
     state.reserve(rows=2, capacity=10)
     state.cache.zero_()
-    static = StaticState(**vars(state) | {"length": 10, "places": torch.tensor([-1])})
+    static = StaticState(**vars(state) | {"length": 10, "positions": torch.tensor([-1])})
     steps = [decoder(token, static) for token in tokens.split(1, dim=1)]
     torch.testing.assert_close(torch.cat(steps, 1), decoder(tokens, state.restarted()))
 
@@ -28,8 +28,9 @@ def test_a_search_on_a_graph_finds_what_the_cpu_finds(random_network, beam_size)
     for device in ("cpu", "cuda"):
         state = decoder.to(device).start(encoded.to(device), lengths)
         prompts = torch.zeros(9, 2, dtype=torch.long, device=device)
-        request = Request(prompts, limits=2 * lengths, end=0, keeps_queries=True)
-        found.append(search(decoder, state, request, SearchOptions(beam_size, length_penalty=1)))
+        scorer = DecoderScorer(decoder, state, prompts, beam_size, 24, keeps_queries=True)
+        options = SearchOptions(beam_size=beam_size, length_penalty=1)
+        found.append([best for [best] in search([(scorer, 1)], 2 * lengths.to(device), 0, options)])
     assert len({len(best.tokens) for best in found[0]}) > 1
     for expected, best in zip(*found, strict=True):
         assert best.tokens == expected.tokens

@@ -4,7 +4,7 @@ import soxr
 import torch
 
 from asr.corpus.batching import padded_lengths
-from asr.features import FeatureConfig, FrontEnd
+from asr.features import FeatureConfig, LogMel
 from asr.training.augmentation import change_pace, change_pitch, draw_lengths_and_speeds, mask
 from asr.training.config import AugmentationConfig
 
@@ -12,7 +12,7 @@ from asr.training.config import AugmentationConfig
 @pytest.mark.parametrize("speed", [0.9, 1.1])
 def test_changed_frames_resemble_those_of_audio_played_at_that_speed(clips, speed):
     def log_mel(samples):
-        frames = FrontEnd(FeatureConfig()).log_mel([samples])[0][0]
+        frames = LogMel(FeatureConfig()).extract([samples])[0][0]
         return frames.clamp(min=frames.max() - 6)
 
     played = log_mel(soxr.resample(clips[2], 16000, 16000 / speed))

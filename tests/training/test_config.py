@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from asr import AsrError
+from asr.families.loading import read_model
 from asr.training.config import read_settings
 from asr.training.defaults import resolve_config
-from asr.transcription.loading import read_model
 
 
 def test_assignments_override_the_file_which_overrides_the_size(tmp_path):

@@ -6,12 +6,12 @@ import soundfile
 import torch
 
 import asr
-from asr.features import FeatureConfig, FrontEnd
+from asr.features import FeatureConfig, LogMel
 from asr.training.noise import mix
 
 
 def log_mel(samples):
-    return FrontEnd(FeatureConfig()).log_mel([samples.astype(np.float32)])[0][0]
+    return LogMel(FeatureConfig()).extract([samples.astype(np.float32)])[0][0]
 
 
 @pytest.mark.parametrize("snr_db", [5, 20])

@@ -9,11 +9,11 @@ import soundfile
 import torch
 
 import asr
-from asr.checkpoint import load_checkpoint
 from asr.corpus.manifest import write_manifest
+from asr.families.characters.model import load_checkpoint
+from asr.families.loading import read_model
 from asr.training import loop, start
 from asr.training.stopping import TrainingStopped
-from asr.transcription.loading import read_model
 
 STILL = {"epochs": 1, "optimizer": {"learning_rate": 0}}
 
@@ -28,7 +28,7 @@ def test_a_model_gains_characters_and_keeps_what_it_knew(tiny_model, samples, cl
     assert new.tokenizer.decode(new.tokenizer.encode("ŋé")) == "ŋé"
 
     def outputs(model):
-        log_mel, lengths = model.front_end.log_mel(clips[:1])
+        log_mel, lengths = model.front_end.extract(clips[:1])
         features = model.front_end.normalize(log_mel, lengths)
         logits, (ctc_logits, _) = model.network(features, lengths, torch.tensor([[0, 5, 9]]))
         return logits[..., :known], ctc_logits[..., :known]

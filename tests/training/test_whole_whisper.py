@@ -15,10 +15,10 @@ from asr.cli.main import main
 from asr.corpus.batching import NO_TARGET, make_batch
 from asr.corpus.manifest import Utterance, write_manifest
 from asr.families.hub import find_model
+from asr.families.loading import read_model
 from asr.families.whisper.export import published_weights
 from asr.training.config import TrainingConfig
 from asr.training.whisper_examples import WhisperWindows
-from asr.transcription.loading import read_model
 from asr.transcription.options import resolve_options
 
 TRANSLATIONS = ["火車又誤點", "請關窗戶"]
@@ -73,7 +73,7 @@ def test_an_export_gives_our_logits_in_transformers_and_keeps_the_alignment_head
     extractor = transformers.WhisperFeatureExtractor.from_pretrained(tmp_path)
     features = extractor(clip, sampling_rate=16000, return_tensors="pt").input_features
     tokens = torch.tensor([[*ours.tokenizer.prompt("nan", "translate"), 400]])
-    log_mel, lengths = ours.front_end.log_mel([clip])
+    log_mel, lengths = ours.front_end.extract([clip])
     logits, _ = ours.network(ours.front_end.normalize(log_mel, lengths), lengths, tokens)
     expected = theirs(features, decoder_input_ids=tokens).logits
     torch.testing.assert_close(logits, expected, atol=1e-4, rtol=0)

@@ -3,9 +3,8 @@ import pytest
 
 import asr
 from asr.text.chinese import script_of_text
-from asr.transcription.languages import LanguageTally
-from asr.transcription.timing import Timing
-from asr.transcription.words import timed_words
+from asr.transcription.languages import LanguagePrior
+from asr.transcription.timestamps import Timing, timed_words
 from asr.vad.windows import Window
 
 GERMAN = "Heute Morgen ist der Zug wieder viel zu spät gekommen, und ich habe lange gewartet."
@@ -46,7 +45,7 @@ def test_only_allowed_languages_are_chosen(tiny, german, clips, join):
 
 
 def test_a_word_alone_follows_its_recording_and_a_sentence_speaks_for_itself():
-    tally = LanguageTally()
+    tally = LanguagePrior()
     tally.count({"en": 0.0, "ko": -9.0}, 300)
     assert tally.choose({"en": -5.0, "ko": -0.01}, 0.4) == "en"
     assert tally.choose({"en": -5.0, "ko": -0.01}, 3.0) == "ko"

@@ -95,7 +95,7 @@ def test_an_hour_is_streamed_in_little_memory_and_does_not_drift(
     with soundfile.SoundFile(path, "w", rate, 1) as file:
         for _ in range(7):
             file.write(np.pad(speech, (rate, 599 * rate - len(speech))))
-    monkeypatch.setattr("asr.transcription.recognizer.POOL_TURNS", {"cpu": 1, "cuda": 1})
+    monkeypatch.setattr("asr.transcription.recognizer.POOL_CHUNKS", {"cpu": 1, "cuda": 1})
     tracemalloc.start()
     updates = list(tiny.stream([path], word_timestamps=True))
     _, peak_bytes = tracemalloc.get_traced_memory()

@@ -12,12 +12,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from asr import limits
-from asr.checkpoint import SpeechModel
 from asr.config import PositiveCount, Range
 from asr.errors import AsrError
 from asr.families import files
+from asr.families.whisper.model import WhisperModel
 from asr.families.whisper.tokenizer import TIMESTAMP_SECONDS, Tuning, WhisperTokenizer
-from asr.features import FeatureConfig, FrontEnd
+from asr.features import FeatureConfig, LogMel
 from asr.model.config import ModelConfig
 from asr.model.network import Network
 from asr.text.chinese import Script
@@ -80,7 +80,7 @@ class Taught:
     script: Script | None = None
 
 
-def load_whisper(folder: Path) -> SpeechModel:
+def load_whisper(folder: Path) -> WhisperModel:
     published = _read_config(folder / "config.json")
     front_end, network = convert(published, files.read_weights(folder), folder)
     if (path := folder / TUNING_FILE).exists():
@@ -95,7 +95,7 @@ def load_whisper(folder: Path) -> SpeechModel:
         language = tokenizer.saved_language()
     # Some fine-tuned models have a shorter window than OpenAI's 30 s.
     window_seconds = round(network.config.encoder_positions * TIMESTAMP_SECONDS, 2)
-    return SpeechModel(
+    return WhisperModel(
         front_end,
         network,
         tokenizer,
@@ -109,12 +109,12 @@ def load_whisper(folder: Path) -> SpeechModel:
 
 def convert(
     published: Mapping[str, Any], weights: Mapping[str, Tensor], folder: Path = Path()
-) -> tuple[FrontEnd, Network]:
+) -> tuple[LogMel, Network]:
     """Ours, from a config and weights as transformers has them. Errors name the `folder`."""
     config = files.checked(WhisperConfig(), published, folder / "config.json")
     weights = _completed(weights)
     files.check_shapes(weights, _published_shapes(config), folder)
-    front_end = FrontEnd(FeatureConfig(mels=config.num_mel_bins, centering="none"))
+    front_end = LogMel(FeatureConfig(mels=config.num_mel_bins, centering="none"))
     front_end.mean.fill_(-4)
     front_end.deviation.fill_(4)
     # As in transformers, an output layer that was stored with values of its own is not tied.

@@ -9,9 +9,9 @@ from tokenizers.processors import TemplateProcessing
 from torch import Tensor
 
 from asr import atomic
-from asr.checkpoint import SpeechModel, save_tensors
 from asr.errors import AsrError
 from asr.families import files
+from asr.families.base import SpeechModel, save_tensors
 from asr.families.whisper.convert import NAMES, STACKS, TUNING_FILE
 from asr.families.whisper.tokenizer import (
     LANGUAGES,

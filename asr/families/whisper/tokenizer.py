@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ import tokenizers
 from asr.errors import AsrError
 from asr.families import files
 from asr.text.languages import language_code
-from asr.text.tokenizer import Task
+from asr.text.tokenizer import Task, Tokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -108,7 +109,7 @@ def _special_name(token: str) -> str | None:
     return token[2:-2] if token.startswith("<|") and token.endswith("|>") else None
 
 
-class WhisperTokenizer:
+class WhisperTokenizer(Tokenizer):
     def __init__(
         self, folder: Path, config: Mapping[str, Any], tuning: Tuning | None = None
     ) -> None:
@@ -159,6 +160,11 @@ class WhisperTokenizer:
         stream = tokenizers.decoders.DecodeStream(skip_special_tokens=True)
         steps = (stream.step(self.vocabulary, token) or "" for token in tokens)
         return [piece.replace("\ufffd", "") for piece in steps]
+
+    def spell(self, text: str) -> str:
+        """It has tokens for any text, but reads some as its markers, and seldom writes capitals."""
+        text = re.sub(r"[<|>_*#\ufffd]", "", unicodedata.normalize("NFC", text))
+        return text.lower() if text.isupper() and text.strip() != "I" else text
 
     def phrases(self, hints: Sequence[str]) -> list[list[int]]:
         return []

@@ -214,7 +214,7 @@ def test_a_model_of_another_shape_gives_the_logits_of_transformers_also_after_ex
     folder = random_whisper(**changes)
     ours = load_whisper(folder)
     clip = np.resize(clips[0], round(ours.window_seconds * 16000))
-    log_mel, lengths = ours.front_end.log_mel([clip])
+    log_mel, lengths = ours.front_end.extract([clip])
     tokens = torch.tensor([[50258, GERMAN, TRANSCRIBE, NO_TIMESTAMPS, 400]])
     logits, _ = ours.network(ours.front_end.normalize(log_mel, lengths), lengths, tokens)
 

@@ -9,9 +9,9 @@ import transformers
 import asr
 from asr.audio import read_audio
 from asr.families.hub import find_model
-from asr.transcription.attempts import Attempt
+from asr.transcription.batching import in_batches
+from asr.transcription.decoding import DecodingRequest, decode
 from asr.transcription.options import resolve_options
-from asr.transcription.reading import read_all
 from asr.vad.windows import Window
 
 
@@ -23,8 +23,8 @@ def tiny():
 def our_tokens(folder, clips, **options):
     model = asr.load(folder, device="cpu", exact=True).model
     resolved = resolve_options(model, options)
-    attempts = [Attempt(Window.of(clip), resolved, True, final=True) for clip in clips]
-    return [reading.hypothesis.tokens for reading in read_all(model, attempts)]
+    requests = [DecodingRequest(Window.of(clip), resolved, "full", exact=True) for clip in clips]
+    return [result.hypothesis.tokens for result in in_batches(decode, model, requests)]
 
 
 def their_tokens(folder, clips, **options):
@@ -85,7 +85,7 @@ def test_a_sharded_model_of_turbos_shape_gives_the_logits_of_transformers(tmp_pa
     extractor = transformers.WhisperFeatureExtractor(feature_size=128)
     features = extractor(clip, sampling_rate=16000, return_tensors="pt").input_features
     tokens = torch.tensor([[50258, 50259, 50359, 50363, 400]])
-    log_mel, lengths = ours.front_end.log_mel([clip])
+    log_mel, lengths = ours.front_end.extract([clip])
     logits, _ = ours.network(ours.front_end.normalize(log_mel, lengths), lengths, tokens)
     expected = theirs(features, decoder_input_ids=tokens).logits
     torch.testing.assert_close(logits, expected, atol=2e-3, rtol=0)

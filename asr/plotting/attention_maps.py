@@ -4,16 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from asr.audio import SAMPLE_RATE, Samples
-from asr.checkpoint import SpeechModel
-from asr.features import HOP_LENGTH
+from asr.audio import Samples
+from asr.backends.attention import attention_weights
+from asr.families.base import SpeechModel
 from asr.model.attention import CrossAttention, SelfAttention, split_heads
-from asr.model.kernels import attention_weights
-from asr.transcription.options import writes_characters
 
 Kind = Literal["encoder", "decoder", "cross"]
 
@@ -24,20 +21,20 @@ def attention_maps(
 ) -> list[Tensor]:
     """For each of the layers, (heads, queries, keys). Frames of padding are left out."""
     network, heads = model.network, model.network.config.heads
-    frames = -(-(len(samples) // HOP_LENGTH) // network.encoder.subsampling.factor)
-    if not writes_characters(model):
-        samples = np.pad(samples, (0, int(model.window_seconds * SAMPLE_RATE) - len(samples)))
-    log_mel, lengths = model.front_end.log_mel([samples])
+    length = torch.tensor(len(samples) // model.front_end.hop_length)
+    frames = int(network.encoder.output_lengths(length))
+    features, lengths, _ = model.features([samples], ["full"])
 
     stack = network.encoder if kind == "encoder" else network.decoder
+    assert stack is not None
     wanted = CrossAttention if kind == "cross" else SelfAttention
     attentions = [part for part in stack.modules() if isinstance(part, wanted)]
     with _outputs_of(
         [part for layer in layers for part in attentions[layer].children()]
     ) as outputs:
-        encoded = network.encoder(model.front_end.normalize(log_mel, lengths), lengths)
-        if kind != "encoder":
-            text = torch.tensor([tokens], device=log_mel.device)
+        encoded = network.encoder(model.front_end.normalize(features, lengths), lengths)
+        if network.decoder is not None and kind != "encoder":
+            text = torch.tensor([tokens], device=model.device)
             network.decoder(text, network.decoder.start(*encoded))
 
     def weights(attention: nn.Module) -> Tensor:

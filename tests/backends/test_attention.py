@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from asr import hardware
-from asr.model.kernels import attend
+from asr.backends.attention import attend
 from asr.model.padding import Padding
 
 needs_bfloat16 = pytest.mark.skipif(

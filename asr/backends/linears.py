@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from asr.backends.probing import agrees, noise
+
 INT8_STEPS = 127
 
 
@@ -108,10 +110,7 @@ class MixedInt8Linear(Int8Linear):
     """
 
     CHANNELS = 64  # Are mixed with each other
-
-    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
-        super().__init__(weight, bias)
-        self.dtype = dtype
+    dtype = torch.bfloat16  # Of its result
 
     def forward(self, rows: Tensor) -> Tensor:
         mixed = self._as_multiplied(rows)
@@ -119,6 +118,23 @@ class MixedInt8Linear(Int8Linear):
 
     def _as_multiplied(self, rows: Tensor) -> Tensor:
         return (rows.float().reshape(-1, self.CHANNELS) @ _hadamard(self.CHANNELS)).view(rows.shape)
+
+
+class OutputInt8Linear(MixedInt8Linear):
+    """bfloat16 would give the likeliest tokens' scores in eighths."""
+
+    dtype = torch.float32
+
+
+@cache
+def works(kind: Callable[[Tensor, Tensor | None], nn.Module], dtype: torch.dtype) -> bool:
+    """Whether this torch, on this processor, runs such a layer on few rows and on many."""
+    weight, bias, rows = noise(64, 128).to(dtype), noise(64), noise(66, 128).to(dtype)
+    return agrees(
+        kind.__name__,
+        lambda: torch.cat(list(map(kind(weight, bias), rows.split(64)))),
+        lambda: F.linear(rows.float(), weight.float(), bias),
+    )
 
 
 def _rounded(weight: Tensor, change: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:

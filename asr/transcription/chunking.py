@@ -1,4 +1,4 @@
-"""From a recording's samples to the first attempt at each of its windows."""
+"""From a recording's samples to the first request for each of its windows."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -6,9 +6,9 @@ from itertools import chain
 import numpy as np
 
 from asr.audio import SAMPLE_RATE, Samples
-from asr.checkpoint import SpeechModel
-from asr.transcription.attempts import Attempt
-from asr.transcription.options import Options, translates_utterances, writes_characters
+from asr.families.base import SpeechModel
+from asr.transcription.decoding import DecodingRequest
+from asr.transcription.options import Options, translates_utterances
 from asr.vad import chunking
 from asr.vad.windows import PAUSE_PROBABILITY, Window
 
@@ -17,13 +17,11 @@ SHORTEST_SECONDS = 0.05
 SILENCE_PEAK = 1e-5
 # A recording this short is nearly always of one word, which the detector has no time to be sure of.
 ONE_WORD_SECONDS = 2.0
-# Attention costs more for each second the longer a window is, and Whisper skips more in long ones.
-QUICK_WINDOW_SECONDS = 20
 
 
-def plan_attempts(
-    model: SpeechModel, blocks: Iterator[Samples], options: Options, *, exact: bool
-) -> Iterator[Attempt]:
+def plan_requests(
+    model: SpeechModel, blocks: Iterator[Samples], options: Options, channel: int, *, exact: bool
+) -> Iterator[DecodingRequest]:
     head, seconds = [chunking.NOTHING.samples], 0.0
     while seconds <= model.window_seconds and (block := next(blocks, None)) is not None:
         head.append(block)
@@ -35,7 +33,9 @@ def plan_attempts(
         windows = _windows(model, chain(head, blocks), options, seconds, exact)
     for window in windows:
         if window.seconds >= SHORTEST_SECONDS and np.ptp(window.samples) > SILENCE_PEAK:
-            yield Attempt(window, options, padded_in_full=exact, final=fits and exact)
+            yield DecodingRequest(
+                window, options, "full" if exact else "sampled", fits and exact, channel
+            )
 
 
 def _windows(
@@ -46,13 +46,15 @@ def _windows(
     screens = options.vad and (is_long or seconds > ONE_WORD_SECONDS)
     margin = chunking.MARGIN_FRAMES if is_long else chunking.CLIP_MARGIN_FRAMES
     pieces = chunking.find_speech(blocks, margin) if screens else chunking.all_as_speech(blocks)
-    is_shortened = is_long and not exact and not writes_characters(model)
-    windows = chunking.pack(pieces, QUICK_WINDOW_SECONDS if is_shortened else model.window_seconds)
-    if is_long and writes_characters(model):
+    is_shortened = is_long and not exact
+    windows = chunking.pack(
+        pieces, model.quick_window_seconds if is_shortened else model.window_seconds
+    )
+    if is_long and model.reads_utterances:
         windows = (
             part for own in windows for part in chunking.utterances(own, model.window_seconds)
         )
-    if translates_utterances(model, options):
+    if translates_utterances(model, options) or options.n_best > 1:
         windows = (own.own_part() for own in windows)
     if screens:
         return (own for own in windows if not chunking.is_false_alarm(own))

@@ -5,7 +5,7 @@ import transformers
 
 import asr
 from asr.families.hub import find_model
-from asr.plotting.watching import attention_maps
+from asr.plotting.attention_maps import attention_maps
 
 
 @pytest.fixture(scope="module")

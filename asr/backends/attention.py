@@ -3,12 +3,15 @@
 Queries, keys and values are (batch, heads, length, head width).
 """
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 from itertools import product
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from asr.backends.probing import agrees, noise
 
 # Up to this many queries, the scores are small enough for plain products to be the quicker.
 FEW_QUERIES = 200
@@ -21,7 +24,7 @@ def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Te
     batch, _, queries, _ = query.shape
     if not query.is_cpu:
         mixed = F.scaled_dot_product_attention(query, key, value, bias)
-    elif queries == 1 and key.mT.is_contiguous() and value.is_contiguous():
+    elif queries == 1 and _goes_by_bags(key, value):
         return _attend_once(query, key, value, bias)
     elif query.dtype != torch.bfloat16 and (queries > FEW_QUERIES or batch == 1):
         mixed = F.scaled_dot_product_attention(query, key, value, bias)
@@ -42,7 +45,23 @@ def attention_weights(query: Tensor, key: Tensor, bias: Tensor | None = None) ->
 def _goes_by_head(query: Tensor, key: Tensor, bias: Tensor | None) -> bool:
     is_large = query.shape[2] * key.shape[2] >= LARGE_HEAD_SCORES
     is_bias_of_keys = bias is None or bias.shape[-2] == 1
-    return is_large and is_bias_of_keys and not query.requires_grad
+    return is_large and is_bias_of_keys and not query.requires_grad and _works(_attend_by_head)
+
+
+def _goes_by_bags(key: Tensor, value: Tensor) -> bool:
+    return key.mT.is_contiguous() and value.is_contiguous() and _works(_attend_once)
+
+
+@cache
+def _works(kernel: Callable[[Tensor, Tensor, Tensor, Tensor | None], Tensor]) -> bool:
+    query, key, value = noise(1, 2, 1, 8), noise(1, 2, 8, 5).mT, noise(1, 2, 5, 8) + 1
+    bias = noise(1, 1, 1, 5)
+    dtype = torch.bfloat16 if kernel is _attend_by_head else torch.float32
+    return agrees(
+        kernel.__name__,
+        lambda: kernel(query.to(dtype), key.to(dtype), value.to(dtype), bias.to(dtype)),
+        lambda: (attention_weights(query, key, bias) @ value).transpose(1, 2).flatten(2),
+    )
 
 
 def _attend_by_head(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:

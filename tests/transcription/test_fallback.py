@@ -5,12 +5,11 @@ import pytest
 import torch
 
 import asr
-from asr.search.filters import FavourPhrases
-from asr.search.loops import looping_tail
+from asr.search.beam import looping_tail
 from asr.text.normalize import basic
-from asr.transcription import reading
+from asr.transcription import decoding
 from asr.transcription.decoding import EncodedBatch
-from asr.transcription.hints import is_respelling
+from asr.transcription.fallback import is_respelling
 from asr.vad.windows import Window
 
 
@@ -55,13 +54,13 @@ def test_a_window_that_goes_wrong_is_decoded_again(tiny, recording, wer, sabotag
 def test_what_came_before_an_early_stop_is_not_decoded_again(
     tiny, recording, wer, sabotage, monkeypatch
 ):
-    tokenizer, real, starts = tiny.model.tokenizer, reading.encode, []
+    tokenizer, real, starts = tiny.model.tokenizer, decoding.encode, []
 
-    def encode(model, attempts, options):
-        starts.extend(attempt.window.start for attempt in attempts)
-        return real(model, attempts, options)
+    def encode(model, requests, options):
+        starts.extend(request.window.start for request in requests)
+        return real(model, requests, options)
 
-    monkeypatch.setattr(reading, "encode", encode)
+    monkeypatch.setattr(decoding, "encode", encode)
     opening = tiny.transcribe(recording, language="en").segments[:-1]
     starts.clear()
     sabotage(tokenizer.end, sum(len(tokenizer.encode(own.text)) for own in opening), searches=1)
@@ -125,16 +124,16 @@ def test_a_word_that_a_cut_goes_through_is_written_once(tiny, samples, clips, mo
 
 
 def test_a_batch_that_does_not_fit_in_memory_is_halved(tiny, clips, monkeypatch):
-    expected, real = [own.text for own in tiny.transcribe_all(clips[:5])], reading.encode
+    expected, real = [own.text for own in tiny.transcribe_all(clips[:5])], decoding.encode
 
-    def encode(model, attempts, options, room=2):
-        if len(attempts) > room:
+    def encode(model, requests, options, room=2):
+        if len(requests) > room:
             raise torch.OutOfMemoryError
-        return real(model, attempts, options)
+        return real(model, requests, options)
 
-    monkeypatch.setattr(reading, "encode", encode)
+    monkeypatch.setattr(decoding, "encode", encode)
     assert [own.text for own in tiny.transcribe_all(clips[:5])] == expected
-    monkeypatch.setattr(reading, "encode", lambda *batch: encode(*batch, room=0))
+    monkeypatch.setattr(decoding, "encode", lambda *batch: encode(*batch, room=0))
     with pytest.raises(asr.AsrError, match="too little free memory"):
         tiny.transcribe(clips[0])
 
@@ -147,15 +146,10 @@ def test_a_hint_holds_for_the_whole_recording(tiny, say, clips, join, hint):
     assert tiny.transcribe(recording, **hint).text.count("Montfichet") == 2
 
 
-def test_a_character_model_favours_a_hotword_once_it_is_begun(tiny_model, clips):
+def test_a_hotword_leaves_what_a_character_model_clearly_heard(tiny_model, clips):
     model = asr.load(tiny_model)
-    tokenizer = model.model.tokenizer
-    written = torch.tensor([tokenizer.encode(text) for text in ("a tra", "a tre")])
-    logits = torch.zeros(2, len(tokenizer))
-    FavourPhrases(tokenizer.phrases(["Tram", "Zürich"]))(logits, written)
-    assert logits.nonzero().tolist() == [[0, *tokenizer.encode("m")]]
-    # What was clearly heard stands.
-    assert model.transcribe(clips[0], hotwords=["Tram"]).text == model.transcribe(clips[0]).text
+    hinted = model.transcribe(clips[0], hotwords=["Tram", "Zürich"])
+    assert hinted.text == model.transcribe(clips[0]).text
 
 
 def test_a_hint_that_was_not_said_is_not_written(tiny, clips, sounds):

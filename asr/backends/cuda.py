@@ -1,0 +1,57 @@
+"""CUDA graphs, as a GPU runs small kernels faster than Python launches them, and true float32."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from asr.backends.probing import agrees, noise
+
+
+def capture(step: Callable[[], Tensor], device: torch.device) -> Callable[[], Tensor]:
+    """A function that runs the kernels of `step` again, on the same tensors.
+
+    Libraries set up on their first call, so `step` also runs once for real.
+    """
+    graph, stream = torch.cuda.CUDAGraph(), _capture_stream(device)
+    stream.wait_stream(torch.cuda.current_stream(device))
+    with torch.cuda.stream(stream):
+        step()
+        graph.capture_begin(capture_error_mode="thread_local")
+        try:
+            result = step()
+        finally:
+            graph.capture_end()
+    torch.cuda.current_stream(device).wait_stream(stream)
+
+    def replay() -> Tensor:
+        graph.replay()
+        return result
+
+    return replay
+
+
+@cache
+def can_capture(device: torch.device) -> bool:
+    if device.type != "cuda":
+        return False
+    values = noise(8).to(device)
+    return agrees("CUDAGraph", lambda: capture(values.exp, device)(), values.exp)
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """By default, cuDNN's float32 convolutions keep only 10 bits."""
+    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before
+
+
+@cache
+def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+    """cuBLAS keeps a workspace for each stream that it has seen."""
+    return torch.cuda.Stream(device)

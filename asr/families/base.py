@@ -1,0 +1,187 @@
+"""What every family of models offers. Other code asks a model these things, never which it is."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+import safetensors.torch
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from asr import atomic
+from asr.audio import SAMPLE_RATE, Samples
+from asr.errors import AsrError
+from asr.features import FrontEnd
+from asr.model.network import Network
+from asr.model.packing import pack_linears
+from asr.model.padding import FrameSample, Padding
+from asr.model.state import DecoderState, Memory
+from asr.text.chinese import Script
+from asr.text.tokenizer import Task, Tokenizer
+
+# How much of the silence to keep, for a model that learned on padded windows: all of it, enough
+# to write the text, or enough to tell the language. Other models read a clip as it is.
+PaddingMode = Literal["full", "sampled", "least"]
+
+# This many samples are encoded at a time. On a CPU that keeps a layer's activations in the cache.
+ENCODER_SAMPLES = {"cpu": 400_000, "cuda": 32_000_000}
+
+
+class Features(NamedTuple):
+    """A batch as the front end extracts it."""
+
+    frames: Tensor  # (batch, frames, features), not yet normalized
+    lengths: Tensor
+    sample: FrameSample | None = None
+
+
+class Encoded(NamedTuple):
+    """What the heads read of a batch."""
+
+    lengths: Tensor  # In the encoder's frames
+    state: DecoderState | None  # The decoder's, before any token
+    output: Tensor | None  # (batch, frames, width), unless only the decoder reads it
+
+
+@dataclass(frozen=True)
+class SpeechModel:
+    """A network with all that it needs to run. Each family is a subclass."""
+
+    front_end: FrontEnd
+    network: Network
+    tokenizer: Tokenizer
+    window_seconds: float  # The most audio that it reads at once
+    language: str | None = None  # Its only language, if that is known
+    task: Task = "transcribe"  # What it does unless asked otherwise
+    # Whether the CTC head learned what is said. If it learned a translation, it only aids training.
+    ctc_transcribes: bool = True
+    # The (layer, head) pairs whose cross-attention follows the speech, if they are known
+    alignment_heads: tuple[tuple[int, int], ...] = ()
+    # The Chinese script of its corpus, if it was taught one but is able to write the other too
+    script: Script | None = None
+
+    # Whether it learned from single utterances, so that a long recording must be cut into those
+    reads_utterances: ClassVar[bool] = False
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.encoder.norm.weight.device
+
+    @property
+    def frame_length(self) -> int:
+        """Samples for each of the encoder's frames."""
+        return self.front_end.hop_length * self.network.encoder.factor
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.frame_length / SAMPLE_RATE
+
+    @property
+    def quick_window_seconds(self) -> float:
+        """The length to which the default path cuts a long recording."""
+        return self.window_seconds
+
+    @property
+    def mixes_scripts(self) -> bool:
+        """Whether its Chinese drifts between Traditional and Simplified."""
+        return False
+
+    @property
+    def translation_language(self) -> str | None:
+        """What it translates into, if that is known."""
+        return None
+
+    def ctc_writes(self, task: str) -> bool:
+        return self.network.ctc_head is not None and self.ctc_transcribes and task == "transcribe"
+
+    def search_defaults(self, task: Task) -> Mapping[str, Any]:
+        """Fields of `SearchOptions`. Refuses a task that the model cannot do."""
+        if task != self.task:
+            raise AsrError(f"this model was trained to {self.task} and cannot {task}")
+        return {"ctc_weight": float(self.network.decoder is None and self.ctc_writes(task))}
+
+    def padded_length(self, sample_count: int, mode: PaddingMode) -> int:
+        """The samples that the encoder reads for a clip of this many."""
+        return sample_count
+
+    def features(self, clips: Sequence[Samples], modes: Sequence[PaddingMode]) -> Features:
+        return Features(*self.front_end.extract(clips))
+
+    def token_limits(self, encoder_frames: Tensor, prompt_length: int) -> Tensor:
+        """Text ends with the decoder's position table or else at one token a CTC frame."""
+        config = self.network.config
+        if config.decoder_positions:
+            return torch.full_like(encoder_frames, config.decoder_positions - prompt_length)
+        return encoder_frames * max(1, config.ctc_outputs) + 1
+
+    @torch.inference_mode()
+    def encode(self, features: Features, *, keeps_output: bool = False) -> Encoded:
+        """A few rows at a time. Only the decoder's memory is kept whole, if only that is read."""
+        frames, lengths, sample = features
+        encoder, decoder = self.network.encoder, self.network.decoder
+        counts = encoder.output_lengths(lengths)
+        batch, longest = len(frames), int(counts.max())
+        memory: list[Memory] = []
+        outputs = []
+        most_frames = ENCODER_SAMPLES[self.device.type] // self.frame_length
+        for rows in _micro_batches(counts.tolist(), most_frames):
+            given = frames[rows, : int(lengths[rows].max())]
+            own = sample and FrameSample(
+                *(part[rows, : int(counts[rows].max())] for part in sample)
+            )
+            encoded, _ = encoder(self.front_end.normalize(given, lengths[rows]), lengths[rows], own)
+            if decoder is not None:
+                parts = decoder.start(encoded, counts[rows]).memory
+                memory = memory or [part.room_for(batch, longest) for part in parts]
+                for layer, part in zip(memory, parts, strict=True):
+                    layer.fill(rows, part)
+            if keeps_output or decoder is None or self.ctc_writes("transcribe"):
+                outputs.append(F.pad(encoded, (0, 0, 0, longest - encoded.shape[1])))
+        state = None
+        if memory:
+            bias = Padding(counts, memory[0].value[:, 0], sample).bias
+            state = DecoderState(memory, bias, list(range(batch)))
+        return Encoded(counts, state, torch.cat(outputs) if outputs else None)
+
+    def for_inference(self, device: torch.device, dtype: torch.dtype, *, exact: bool) -> Self:
+        """The model, ready to run. Its network is changed in place, and may no longer be saved."""
+        network = self.network.requires_grad_(False)
+        if dtype == torch.bfloat16:
+            pack_linears(network)
+            if network.config.is_narrow:
+                dtype = (
+                    torch.float32
+                )  # Its attention then needs no kernels compiled for each shape.
+        network.to(device, dtype)
+        self.front_end.to(device)
+        return self
+
+    def save(self, folder: Path) -> None:
+        """Each file is replaced whole, and within a training run only the weights change."""
+        raise NotImplementedError
+
+    def export(self, folder: Path, dtype: torch.dtype) -> None:
+        """Write it in a layout that other runtimes read."""
+        raise AsrError(
+            "no other runtime reads this kind of model; only a Whisper that was trained with "
+            "--keep-decoder can be exported"
+        )
+
+
+def save_tensors(
+    tensors: dict[str, Tensor], path: Path, metadata: dict[str, str] | None = None
+) -> None:
+    separate = {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
+    with atomic.replacing(path) as draft:
+        draft.write_bytes(safetensors.torch.save(separate, metadata))
+
+
+def _micro_batches(counts: list[int], most_frames: int) -> Iterator[slice]:
+    """Rows that have at most this many frames when they are padded to one length."""
+    start = 0
+    while start < len(counts):
+        size = max(1, most_frames // max(counts[start:]))
+        yield slice(start, start + size)
+        start += size

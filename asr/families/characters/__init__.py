@@ -1,0 +1,1 @@
+"""The models that `asr train` makes, which write characters."""

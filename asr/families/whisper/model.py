@@ -1,0 +1,74 @@
+"""What Whisper does in its own way."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from asr.audio import Samples
+from asr.families.base import Features, PaddingMode, SpeechModel
+from asr.families.whisper.padding import SampledSilence, find_sinks, sinks_file
+from asr.families.whisper.tokenizer import WhisperTokenizer
+from asr.features import LogMel
+from asr.text.tokenizer import Task
+
+# Attention costs more for each second the longer a window is, and Whisper skips more in long ones.
+QUICK_WINDOW_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class WhisperModel(SpeechModel):
+    front_end: LogMel
+    tokenizer: WhisperTokenizer
+    silence: SampledSilence | None = None  # Without it, every window is padded in full.
+
+    @property
+    def quick_window_seconds(self) -> float:
+        return min(QUICK_WINDOW_SECONDS, self.window_seconds)
+
+    @property
+    def mixes_scripts(self) -> bool:
+        return self.script is None
+
+    @property
+    def translation_language(self) -> str | None:
+        """One that was trained here to translate does not record into what."""
+        return "en" if self.tokenizer.tuning.task == "transcribe" else None
+
+    def search_defaults(self, task: Task) -> Mapping[str, Any]:
+        """A beam favours short text unless scores are averaged by length."""
+        return {"length_penalty": 1.0}
+
+    def padded_length(self, sample_count: int, mode: PaddingMode) -> int:
+        frames = self.network.config.encoder_positions
+        if self.silence:
+            frames = self.silence.padded_frames(sample_count / self.frame_length, mode)
+        return frames * self.frame_length
+
+    def features(self, clips: Sequence[Samples], modes: Sequence[PaddingMode]) -> Features:
+        pairs = zip(clips, modes, strict=True)
+        padded = [
+            np.pad(own, (0, self.padded_length(len(own), mode) - len(own))) for own, mode in pairs
+        ]
+        sample = None
+        if self.silence and set(modes) != {"full"}:
+            sample = self.silence.sample([len(own) / self.frame_length for own in clips], modes)
+        return Features(*self.front_end.extract(padded), sample)
+
+    def for_inference(self, device: torch.device, dtype: torch.dtype, *, exact: bool) -> Self:
+        file = None if exact else sinks_file(self.network, dtype)
+        model = super().for_inference(device, dtype, exact=exact)
+        if file is None:
+            return model
+        return replace(model, silence=SampledSilence(self.network.config, find_sinks(model, file)))
+
+    def save(self, folder: Path) -> None:
+        self.export(folder, torch.float32)
+
+    def export(self, folder: Path, dtype: torch.dtype) -> None:
+        from asr.families.whisper.export import save_whisper  # It needs this module.
+
+        save_whisper(self, folder, dtype)

@@ -1,0 +1,101 @@
+"""Who says each word, by a diarizer's speaker turns in an RTTM file."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path, PurePath
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asr import limits
+from asr.audio import Recording
+from asr.errors import AsrError
+from asr.text.files import open_utf8
+from asr.text.normalize import caseless
+from asr.transcription.transcript import Word
+
+# The record's type, the recording, its channel, the onset, the duration, two unused fields and
+# the speaker. Diarizers write names with spaces in them, though the format forbids it.
+_TURN = re.compile(
+    r"SPEAKER\s+(\S.*?)\s+\S+\s+(\S+)\s+(\S+)\s+<NA>\s+<NA>\s+(\S.*?)(\s+(<NA>|[\d.]+)){0,2}", re.I
+)
+_NUMBER = re.compile(r"\d*[.,]?\d+([eE][-+]?\d+)?|\d+\.")
+# Word times and turns both stray by this much, so a smaller lead does not change the speaker.
+LEAD_SECONDS = 0.02
+
+
+@dataclass(frozen=True)
+class SpeakerTurns:
+    """Those of one recording."""
+
+    names: Sequence[str]
+    times: NDArray[np.float64]  # (turns, 2)
+
+    def speakers_of(self, words: Sequence[Word]) -> list[str]:
+        """For each word, whose turn holds most of it or lies nearest.
+
+        Where two people speak at once, a run of words stays with the one who fits it best.
+        """
+        spans = np.array([(word.start, word.end) for word in words]).reshape(-1, 1, 2)
+        # Negative for a turn that is apart from the word, by as much as it is
+        overlaps = np.minimum(spans[..., 1], self.times[:, 1]) - np.maximum(
+            spans[..., 0], self.times[:, 0]
+        )
+        speakers: list[str] = []
+        candidates: set[str] = set()
+        count = 0  # Of the words in the run that the candidates all fit
+        for row in overlaps:
+            fitting = set(compress(self.names, row >= row.max() - LEAD_SECONDS))
+            if not candidates & fitting:
+                speakers += [min(candidates)] * count if count else []
+                candidates, count = fitting, 0
+            candidates, count = candidates & fitting, count + 1
+        return speakers + ([min(candidates)] * count if count else [])
+
+
+class Diarization:
+    """An RTTM file, which may hold the turns of many recordings."""
+
+    def __init__(self, path: str | os.PathLike[str], *, is_for_one: bool) -> None:
+        """With `is_for_one`, a file of one recording need not know it by its name."""
+        self.path, self.is_for_one = Path(path), is_for_one
+        self.turns: defaultdict[str, list[tuple[str, float, float]]] = defaultdict(list)
+        with open_utf8(self.path) as lines:
+            for number, line in enumerate(lines, start=1):
+                if line.upper().split()[:1] == ["SPEAKER"]:
+                    self._add(line.strip(), f"{self.path}:{number}")
+        if not self.turns:
+            raise AsrError(f"{self.path}: has no SPEAKER lines; give a diarizer's RTTM file")
+
+    def of(self, recording: Recording) -> SpeakerTurns:
+        """With times from the start of the part of it that is read."""
+        name = PurePath(str(recording))
+        known = [key for own in (name.stem, name.name) if (key := _key(own)) in self.turns]
+        if not known and not (self.is_for_one and len(self.turns) == 1):
+            raise AsrError(
+                f"{recording}: {self.path} has no turns for {name.stem}, only for "
+                f"{', '.join(list(self.turns)[:5])}; its second field must be the file's name"
+            )
+        turns = self.turns[(known or list(self.turns))[0]]
+        times = np.array([(start, end) for _, start, end in turns]) - recording.offset
+        return SpeakerTurns([speaker for speaker, _, _ in turns], times)
+
+    def _add(self, line: str, origin: str) -> None:
+        turn = _TURN.fullmatch(line)
+        if turn is None or not all(map(_NUMBER.fullmatch, turn.group(2, 3))):
+            raise AsrError(
+                f"{origin}: a turn must read SPEAKER FILE CHANNEL START DURATION <NA> <NA> NAME, "
+                "with times in seconds"
+            )
+        start, duration = (float(time.replace(",", ".")) for time in turn.group(2, 3))
+        if start + duration > limits.RECORDING_SECONDS:
+            raise AsrError(f"{origin}: ends past the limit of {limits.RECORDING_SECONDS:,} s")
+        self.turns[_key(PurePath(turn[1]).name)].append((turn[4], start, start + duration))
+
+
+def _key(name: str) -> str:
+    return "_".join(caseless(name).split())
