@@ -104,14 +104,14 @@ def test_torchs_threads_follow_the_quota_unless_a_count_is_given(machine):
 def test_the_command_runs_as_many_threads_as_the_quota_allows(machine, tmp_path, manifest):
     machine("0::/", {"cpu.max": "100000 100000"})
     code = f"""
-import pathlib, sys, torch
+import atexit, pathlib, torch
 from asr import cores
 from asr.cli.main import main
 cores.CGROUPS = pathlib.Path({str(tmp_path)!r})
 cores.OWN_CGROUPS = cores.CGROUPS / "own"
 torch.set_num_threads(4)
-main(sys.argv[1:], standalone_mode=False)
-print(torch.get_num_threads())
+atexit.register(lambda: print(torch.get_num_threads()))
+main()
 """
     model = Path(__file__).parent / "stored" / "checkpoint-1"
     audio = manifest.with_name("sample-01.flac")
