@@ -54,7 +54,7 @@ def align_file(
     run = Run(job, model, options, output_dir, overwrite)
     run.files.claim([], inputs=[text])
     with Inputs() as found:
-        for target in run.plan(found, audio, lambda _: extensions):
+        for target in run.unfinished(run.gather(found, audio, extensions)):
             with run.attempt(target):
                 transcript = _align(run, target.source.path, text, words, progress)
                 run.write(target, transcript)

@@ -27,6 +27,11 @@ class Input:
     path: Path
     name: PurePath  # With the folders that its outputs are to be in
     pipe: str | None = None  # What it came through, if `path` is a temporary copy
+    recording: Path | None = None  # That of an ELAN or TextGrid file
+
+    @property
+    def paths(self) -> list[Path]:
+        return [self.path, self.recording] if self.recording else [self.path]
 
     def __str__(self) -> str:
         return self.pipe or str(self.path)

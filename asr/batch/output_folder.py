@@ -29,7 +29,7 @@ class Destination:
         self.source, self.folder = source, folder
         self.stem = ""  # Until `OutputFolder.choose_stems` has run
         where = source.pipe or str(source.path.parent.resolve() / source.path.name)
-        self.origin = Origin(where, _fingerprint(source.path), stamp=_stamp(source.path))
+        self.origin = Origin(where, _fingerprint(source.path), stamp=_stamp(source))
 
     def path(self, extension: str) -> Path:
         return self.folder / f"{self.stem}.{extension}"
@@ -46,8 +46,8 @@ class Destination:
     def digest(self) -> str:
         """Empty if the input is gone, or has changed since this run found it."""
         with suppress(OSError):
-            whole = digest(self.source.path)
-            if _stamp(self.source.path) == self.origin.stamp:
+            whole = " ".join(map(digest, self.source.paths))
+            if _stamp(self.source) == self.origin.stamp:
                 return whole
         return ""
 
@@ -64,7 +64,7 @@ class OutputFolder:
 
     def __init__(self, path: Path, files: OutputFiles, settings: str) -> None:
         self.path, self.files, self.settings = path, files, settings
-        self.kept: Counter[str] = Counter()  # Finished files, by the settings that made them
+        self._kept: Counter[str] = Counter()  # Finished files, by the settings that made them
         self._taken: set[str] = set()
         self._names_by_stem = cache(self._list)
 
@@ -109,6 +109,14 @@ class OutputFolder:
         self.files.write_text(destination.path(extension), text, entry)
         return destination.path(extension)
 
+    def warn_of_other_settings(self) -> None:
+        for settings, number in self._kept.items():
+            if settings != self.settings:
+                logger.warning(
+                    f"Warning: {number} of the files kept in {self.path} came from `{settings}`, "
+                    f"not `{self.settings}`; use another --output-dir, or --overwrite"
+                )
+
     def _is_kept(self, destination: Destination, path: Path) -> bool:
         if self.files.overwrite or not path.is_file() or atomic.is_stream(path):
             return False
@@ -126,7 +134,7 @@ class OutputFolder:
             fault = "was made before this input changed"
         else:
             self._restamp(path, entry, entry.origin, destination.origin.stamp)
-            self.kept[entry.settings] += 1
+            self._kept[entry.settings] += 1
             return True
         raise AsrError(
             f"{destination.source}: {path} {fault}; use another --output-dir, or --overwrite"
@@ -177,7 +185,7 @@ def _fingerprint(path: Path) -> str:
     return sampled.hexdigest()[:24]
 
 
-def _stamp(path: Path) -> str:
+def _stamp(source: Input) -> str:
     """An editor can put a file's modification time back, but not the time of its last change."""
-    status = path.stat()
-    return f"{status.st_ino}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    statuses = (path.stat() for path in source.paths)
+    return " ".join(f"{each.st_ino}:{each.st_mtime_ns}:{each.st_ctime_ns}" for each in statuses)

@@ -50,7 +50,7 @@ class Progress:
 ProgressCallback: TypeAlias = Callable[[Progress], object]
 
 
-@dataclass
+@dataclass(eq=False)
 class Target:
     """What is still to be written for one input."""
 
@@ -91,19 +91,48 @@ class Run:
         if speakers := self.options.get("speakers"):
             self.files.claim([], inputs=[Path(speakers)])
 
-    def plan(
-        self,
-        inputs: Inputs,
-        arguments: StrPath | Iterable[StrPath],
-        extensions: Callable[[Input], Sequence[str]],
+    def gather(
+        self, inputs: Inputs, names: StrPath | Iterable[StrPath], extensions: Sequence[str] = ()
     ) -> list[Target]:
-        """The work that is left. Every file in it can and may be written."""
-        targets = list(self._gather(inputs, arguments))
-        for target in targets:
+        targets = []
+        for name in map(os.fspath, [names] if isinstance(names, str | os.PathLike) else names):
+            try:
+                sources = inputs.expand(name)
+            except (OSError, AsrError) as error:
+                self.results.append(FileResult(name))
+                _fail(self.results[-1], _named(name, error))
+                continue
+            for source in sources:
+                self.results.append(FileResult(str(source)))
+                targets.append(Target(source, self.results[-1], extensions))
+        return targets
+
+    def unfinished(self, targets: list[Target]) -> list[Target]:
+        """Those that have files still to be written, each of which can and may be."""
+        if self.folder is None:
+            return targets
+        self.files.claim([], inputs=[path for target in targets for path in target.source.paths])
+        named = self._with_destinations(targets, self.folder)
+        left, finished = [], 0
+        for target, destination in named:
             with self.attempt(target):
-                target.extensions = extensions(target.source)
-        targets = [target for target in targets if not target.result.error]
-        return self._unfinished(targets, self.folder) if self.folder else targets
+                needed = [e for e in target.extensions if self.folder.needs(destination, e)]
+                kept = [destination.path(e) for e in target.extensions if e not in needed]
+                target.extensions, target.result.kept = needed, kept
+                if not needed:
+                    finished += 1
+                    continue
+                left.append(target)
+                if destination.stem != target.source.name.stem:
+                    path = destination.path(needed[0])
+                    logger.warning(f"{target.source}: its name is taken, so it goes to {path}")
+        if finished:
+            logger.info(
+                f"Skipped {finished} of {len(named)}, already in {self.folder.path}; "
+                "--overwrite does them again"
+            )
+        self.folder.warn_of_other_settings()
+        return left
 
     def load_model(self) -> tuple["Recognizer", dict[str, Any]]:
         """The model, and the keywords for its methods."""
@@ -138,21 +167,10 @@ class Run:
             error = AsrError(str(error).replace(str(target.source.path), target.source.pipe))
         _fail(target.result, error)
 
-    def _gather(self, inputs: Inputs, arguments: StrPath | Iterable[StrPath]) -> Iterator[Target]:
-        names = [arguments] if isinstance(arguments, str | os.PathLike) else arguments
-        for name in map(os.fspath, names):
-            try:
-                sources = inputs.expand(name)
-            except (OSError, AsrError) as error:
-                self.results.append(FileResult(name))
-                _fail(self.results[-1], _named(name, error))
-                continue
-            for source in sources:
-                self.results.append(FileResult(str(source)))
-                yield Target(source, self.results[-1])
-
-    def _unfinished(self, targets: Sequence[Target], folder: OutputFolder) -> list[Target]:
-        self.files.claim([], inputs=[target.source.path for target in targets])
+    def _with_destinations(
+        self, targets: Sequence[Target], folder: OutputFolder
+    ) -> list[tuple[Target, Destination]]:
+        """A file that was named twice is done once."""
         unique: dict[tuple[str, Path], tuple[Target, Destination]] = {}
         for target in targets:
             try:
@@ -163,32 +181,7 @@ class Run:
                 key = destination.origin.path, destination.folder
                 unique.setdefault(key, (target, destination))
         folder.choose_stems([destination for _, destination in unique.values()])
-
-        left, finished = [], 0
-        for target, destination in unique.values():
-            with self.attempt(target):
-                needed = [each for each in target.extensions if folder.needs(destination, each)]
-                kept = [each for each in target.extensions if each not in needed]
-                target.extensions, target.result.kept = needed, list(map(destination.path, kept))
-                if not needed:
-                    finished += 1
-                    continue
-                left.append(target)
-                if destination.stem != target.source.name.stem:
-                    path = destination.path(needed[0])
-                    logger.warning(f"{target.source}: its name is taken, so it goes to {path}")
-        if finished:
-            logger.info(
-                f"Skipped {finished} of {len(unique)}, already in {folder.path}; "
-                "--overwrite does them again"
-            )
-        for settings, count in folder.kept.items():
-            if settings != folder.settings:
-                logger.warning(
-                    f"Warning: {count} of the files kept in {folder.path} came from `{settings}`, "
-                    f"not `{folder.settings}`; use another --output-dir, or --overwrite"
-                )
-        return left
+        return list(unique.values())
 
 
 def load_model(name: StrPath, options: Mapping[str, Any]) -> tuple["Recognizer", dict[str, Any]]:

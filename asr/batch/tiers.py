@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from asr.batch.inputs import Input, Inputs
+from asr.batch.inputs import Inputs
 from asr.batch.run import (
     FileResult,
     Model,
@@ -57,25 +58,25 @@ def fill_tiers(
     run = Run(job, model, options, output_dir, overwrite)
     recordings = Recordings(Path(audio_dir)) if audio_dir else None
     with Inputs("ELAN or TextGrid", is_annotated) as found:
-        work = []
-        for target in run.plan(found, inputs, _own_extension):
+        fillings = {}
+        for target in run.gather(found, inputs):
             with run.attempt(target):
-                work.append((target, Filling.of(target.source.path, patterns, name, recordings)))
-        if work:
+                source = target.source
+                if not is_annotated(source.path):
+                    raise AsrError(f"{source}: has no tiers, not being an ELAN or TextGrid file")
+                filling = fillings[target] = Filling.of(source.path, patterns, name, recordings)
+                target.source = replace(source, recording=filling.media.path)
+                target.extensions = [source.path.suffix[1:]]
+        if targets := run.unfinished(list(fillings)):
             recognizer, options = run.load_model()
-            for target, filling in work:
-                _fill(run, target, filling, recognizer.stream(filling.clips, **options), progress)
+            for target in targets:
+                updates = recognizer.stream(fillings[target].clips, **options)
+                _fill(run, target, fillings[target], updates, progress)
     return run.results
 
 
 def is_annotated(path: Path) -> bool:
     return path.name.lower().endswith(SUFFIXES)
-
-
-def _own_extension(source: Input) -> list[str]:
-    if not is_annotated(source.path):
-        raise AsrError(f"{source}: has no tiers, not being an ELAN or TextGrid file")
-    return [source.path.suffix[1:]]
 
 
 def _fill(

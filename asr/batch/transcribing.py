@@ -43,7 +43,7 @@ def transcribe_files(
     extensions = extensions_of(formats)
     run = Run(options.get("task") or "transcribe", model, options, output_dir, overwrite)
     with Inputs() as found:
-        if targets := run.plan(found, inputs, lambda _: extensions):
+        if targets := run.unfinished(run.gather(found, inputs, extensions)):
             _transcribe(run, targets, progress)
     return run.results
 

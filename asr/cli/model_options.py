@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
+from asr import limits
 from asr.cli.flags import flag_group
 from asr.families.hub import DEFAULT_MODEL
 from asr.text.languages import language_code
@@ -18,7 +19,9 @@ model_option = click.option(
 )
 device_option = click.option("--device", help="cpu, cuda or cuda:N.  [default: CUDA if present]")
 threads_option = click.option(
-    "--threads", type=click.IntRange(min=1), help="CPU threads.  [default: one for each core]"
+    "--threads",
+    type=click.IntRange(1, limits.THREADS),
+    help="CPU threads.  [default: one for each core]",
 )
 
 
@@ -55,7 +58,7 @@ model_options = flag_group(
     ),
     click.option(
         "--beam-size",
-        type=click.IntRange(min=1),
+        type=click.IntRange(1, limits.BEAM_SIZE),
         help="1 is greedy search.  [default: 1 for Whisper, 10 for character models]",
     ),
     click.option(

@@ -89,3 +89,20 @@ def test_each_mistake_is_named_and_draws_nothing(tiny_model, samples, tmp_path):
         assert result.exit_code == 1
         assert cause in result.stderr
     assert not (tmp_path / "a.png").exists()
+
+
+def test_a_picture_is_replaced_only_by_the_same_plot_unless_asked(tmp_path):
+    for name in ("a", "b"):
+        (tmp_path / f"{name}.jsonl").write_text('{"epoch": 1, "loss": 2}\n')
+    picture = tmp_path / "curves.svg"
+
+    def curves(name, *flags):
+        return run("curves", tmp_path / name, "--output", picture, *flags)
+
+    assert curves("a.jsonl").exit_code == curves("a.jsonl").exit_code == 0
+    assert "is from another job" in curves("b.jsonl").stderr
+    picture.write_text("retouched")
+    assert "has been edited" in curves("a.jsonl").stderr
+    assert "is an input" in curves(picture.name, "--overwrite").stderr
+    assert picture.read_text() == "retouched"
+    assert curves("b.jsonl", "--overwrite").exit_code == 0

@@ -148,3 +148,16 @@ def test_a_bad_segment_or_file_does_not_stop_the_rest(run, texts, tmp_path):
         assert "1 of 2 segments could not be read" in result.stderr
     rows = annotations(tmp_path / ".out/story.eaf", "asr@Ann")
     assert rows == [(*SPANS[0], texts[0]), (30_000, 31_000, "")]
+
+
+def test_a_copy_is_finished_until_its_recording_changes(tiny_model, texts, tmp_path):
+    write_elan(tmp_path / "story.eaf")
+
+    def fill(model):
+        return asr.fill_tiers(model, tmp_path / "story.eaf", tmp_path / "out", tiers="ref@Bo")[0]
+
+    [copy] = fill(tiny_model).written
+    assert annotations(copy, "asr@Bo") == [(*SPANS[1], texts[1])]
+    assert fill("nowhere").kept == [copy]
+    soundfile.write(tmp_path / "story.wav", np.zeros(19 * 16_000), 16_000, "FLOAT")
+    assert "before this input changed" in str(fill("nowhere").error)

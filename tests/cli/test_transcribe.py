@@ -1,8 +1,10 @@
+import errno
 import json
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 from dataclasses import replace
 
@@ -295,3 +297,50 @@ def test_neither_help_nor_a_finished_job_imports_anything_heavy(run, record):
         "finally: assert not {'torch', 'numpy', 'av', 'rich'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_a_folder_takes_what_works_by_name_and_counts_the_rest(run, record, texts, tmp_path):
+    for number, name in enumerate(["book.m4b", "voice.weba", "no-extension"]):
+        (tmp_path / record("in/x.flac", number)).rename(tmp_path / "in" / name)
+    for name in ("a.pdf", "b.PDF", "README"):
+        (tmp_path / "in" / name).write_text("no audio here")
+    result = run("in", "-o", "out")
+    assert result.exit_code == 0
+    assert "passed over 3 of 6 files as not audio or video (2 .pdf, 1 with no" in result.stderr
+    assert sorted(contents(tmp_path / "out").values()) == sorted(texts)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="there are no named pipes")
+def test_an_output_that_is_a_link_or_a_pipe_is_written_through(run, record, texts, tmp_path):
+    out, read = tmp_path / "out", []
+    out.mkdir()
+    (out / "one.txt").symlink_to("../shared.txt")
+    os.mkfifo(out / "two.txt")
+    reader = threading.Thread(
+        target=lambda: read.append((out / "two.txt").read_text()), daemon=True
+    )
+    reader.start()
+    assert run(record("one.wav", 0), record("two.wav", 1), "-o", "out").exit_code == 0
+    reader.join(5)
+    assert [(tmp_path / "shared.txt").read_text(), *read] == texts[:2]
+    assert (out / "one.txt").is_symlink() and (out / "two.txt").is_fifo()
+    assert "Skipped 1 of 1" in run("one.wav", "-o", "out", *NO_MODEL).stderr
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_no_output_replaces_another_input(run, record, tmp_path, link):
+    link(record("two.wav"), "one.txt")
+    before = (tmp_path / "two.wav").read_bytes()
+    result = run(record("one.wav", 1), "two.wav", "-o", ".", "--overwrite")
+    assert result.exit_code == 1
+    assert "one.txt: is an input" in result.stderr
+    assert (tmp_path / "two.wav").read_bytes() == before
+
+
+def test_a_full_disk_is_found_before_any_decoding(run, record, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", full)
+    result = run(record("one.wav"), "-o", "out", *NO_MODEL)
+    assert result.stderr == "Error: out/one.txt: cannot be written: No space left on device\n"
