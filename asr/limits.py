@@ -7,6 +7,11 @@ RECORDING_SECONDS = 1_000 * 3600  # For any time or duration that a file or a ro
 # Text
 LINE_CHARACTERS = 10_000_000  # Of one line or row of any text file
 
+# Scoring one reference against its hypothesis
+SCORED_CHARACTERS = 2_000_000  # In either text: some 40 hours of speech
+SCORED_CELLS = 500_000_000_000  # The longer text's tokens times the errors
+SCLITE_CELLS = 2_000_000_000  # The squared lengths of the stretches between runs of hits, summed
+
 # Search
 BEAM_SIZE = 1_000
 SEED = 2**63 - 1

@@ -6,6 +6,7 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 from rapidfuzz.process import cpdist
 
+from asr.metrics.alignment import count_opcodes, opcodes
 from asr.metrics.counts import Integers, count_table, lengths_of
 
 # With these weights a distance is errors * _ERROR + substitutions, so no backtrace is needed.
@@ -27,8 +28,10 @@ def _word_distances(references: list[str], hypotheses: list[str]) -> Integers:
     # Making and hashing the words is most of the work, and is quickest when each list is freed
     # while it is still in the cache. Threads would only wait for the interpreter.
     rows: list[int] = []
-    for said, heard in zip(map(str.split, references), map(str.split, hypotheses), strict=True):
-        rows += len(said), len(heard), _distance(said, heard)
+    for reference, hypothesis in zip(
+        map(str.split, references), map(str.split, hypotheses), strict=True
+    ):
+        rows += len(reference), len(hypothesis), _distance(reference, hypothesis)
     return np.array(rows, np.int64).reshape(-1, 3).T
 
 
@@ -53,5 +56,5 @@ def _character_distances(references: list[str], hypotheses: list[str]) -> Intege
 def _distance(reference: Sequence[str], hypothesis: Sequence[str]) -> int:
     if len(reference) <= LONGEST_WEIGHTED and len(hypothesis) <= LONGEST_WEIGHTED:
         return Levenshtein.distance(reference, hypothesis, weights=_WEIGHTS)
-    edits = Levenshtein.editops(reference, hypothesis)
-    return len(edits) * _ERROR + sum(edit.tag == "replace" for edit in edits)
+    counts = count_opcodes(opcodes(reference, hypothesis))
+    return counts.errors * _ERROR + counts.substitutions

@@ -38,8 +38,8 @@ class ErrorRate(ErrorCounts):
 
     def alignment(self, pair: int) -> list[Step]:
         texts = self.references[pair], self.hypotheses[pair]
-        said, heard = (text if self.metric == "cer" else text.split() for text in texts)
-        return align(said, heard, COSTS[self.costs], self.counts_of(pair))
+        reference, hypothesis = (text if self.metric == "cer" else text.split() for text in texts)
+        return align(reference, hypothesis, COSTS[self.costs], self.counts_of(pair))
 
     def to_json(self) -> dict[str, Any]:
         counts = ErrorCounts(self.hits, self.substitutions, self.deletions, self.insertions)
@@ -78,5 +78,7 @@ def error_rate(
 def _count_sentences(references: list[str], hypotheses: list[str]) -> Integers:
     """A sentence with any wrong word is one substitution, and any other is one hit."""
     pairs = zip(references, hypotheses, strict=True)
-    is_wrong = np.array([said.split() != heard.split() for said, heard in pairs], np.int64)
+    is_wrong = np.array(
+        [reference.split() != hypothesis.split() for reference, hypothesis in pairs], np.int64
+    )
     return np.eye(4, dtype=np.int64)[is_wrong]

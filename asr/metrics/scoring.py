@@ -1,10 +1,12 @@
 """Scoring hypotheses against references: normalize, align, count."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from asr.errors import AsrError
+from asr.limits import SCORED_CHARACTERS
 from asr.metrics import sclite
 from asr.metrics.error_rate import COSTS, UNITS, ErrorRate, error_rate
 from asr.metrics.translation import NAMES, TranslationScore, translation_score
@@ -52,21 +54,50 @@ def score(
     wer, cer, mer and ser give an `ErrorRate`; bleu and chrf give a `TranslationScore`. Without a
     `device`, edit distances run wherever they are expected to finish first.
     """
-    _check_choice("metric", metric, [*UNITS, *NAMES])
-    _check_choice("costs", costs, COSTS)
-    normalizer = Normalizer(normalize, fold_chinese)
-    said, heard = _listed("references", references), _listed("hypotheses", hypotheses)
-    if len(said) != len(heard):
-        raise AsrError(f"there are {len(said)} references but {len(heard)} hypotheses")
-    if costs == "sclite":
-        for number, (reference, hypothesis) in enumerate(zip(said, heard, strict=True), start=1):
-            sclite.refuse_markup(reference, f"reference {number}")
-            sclite.refuse_markup(hypothesis, f"hypothesis {number}")
+    check_metric(metric)
+    scorer = Scorer(Normalizer(normalize, fold_chinese), costs, device)
+    references, hypotheses = _listed("references", references), _listed("hypotheses", hypotheses)
+    if len(references) != len(hypotheses):
+        raise AsrError(f"there are {len(references)} references but {len(hypotheses)} hypotheses")
+    normalized = (
+        scorer.normalize(references, "reference"),
+        scorer.normalize(hypotheses, "hypothesis"),
+    )
+    return scorer.score(*normalized, metric)
 
-    said, heard = normalizer.apply(said), normalizer.apply(heard)
-    if metric in NAMES:
-        return translation_score(said, heard, metric, str(normalizer))
-    return error_rate(said, heard, metric, str(normalizer), costs, device)
+
+@dataclass(frozen=True, slots=True)
+class Scorer:
+    """The two steps of `score`, so that texts are normalized once for several metrics."""
+
+    normalizer: Normalizer
+    costs: str = "unit"
+    device: "str | torch.device | None" = None
+
+    def __post_init__(self) -> None:
+        _check_choice("costs", self.costs, COSTS)
+
+    def normalize(self, texts: list[str], role: str) -> list[str]:
+        longest = max(texts, key=len, default="")
+        if len(longest) > SCORED_CHARACTERS:
+            raise AsrError(
+                f"{role} {texts.index(longest) + 1} is longer than the limit of "
+                f"{SCORED_CHARACTERS:,} characters; score it as several utterances"
+            )
+        if self.costs == "sclite":
+            for number, text in enumerate(texts, start=1):
+                sclite.refuse_markup(text, f"{role} {number}")
+        return self.normalizer.apply(texts)
+
+    def score(self, references: list[str], hypotheses: list[str], metric: str) -> Score:
+        normalizer = str(self.normalizer)
+        if metric in NAMES:
+            return translation_score(references, hypotheses, metric, normalizer)
+        return error_rate(references, hypotheses, metric, normalizer, self.costs, self.device)
+
+
+def check_metric(metric: str) -> None:
+    _check_choice("metric", metric, [*UNITS, *NAMES])
 
 
 def _check_choice(argument: str, value: str, choices: Collection[str]) -> None:

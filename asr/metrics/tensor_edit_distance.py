@@ -55,14 +55,14 @@ def count_edits(
     edges = np.flatnonzero(np.diff(chunk_of, prepend=-1, append=-1))
     tables = [np.zeros((0, 4), np.int64)]
     for start, stop in pairwise(edges.tolist()):
-        said = _characters(references[start:stop], reference_lengths[start:stop], device)
-        heard = _characters(hypotheses[start:stop], hypothesis_lengths[start:stop], device)
+        reference = _characters(references[start:stop], reference_lengths[start:stop], device)
+        hypothesis = _characters(hypotheses[start:stop], hypothesis_lengths[start:stop], device)
         if by_word:
-            said, heard = _words(said), _words(heard)
-        edits = said.lengths.new_empty(2, stop - start)
-        for rows in _buckets(torch.maximum(said.lengths, heard.lengths)):
-            edits[:, rows] = _errors_and_substitutions(said[rows], heard[rows])
-        columns = torch.vstack([said.lengths, heard.lengths, edits])
+            reference, hypothesis = _words(reference), _words(hypothesis)
+        edits = reference.lengths.new_empty(2, stop - start)
+        for rows in _buckets(torch.maximum(reference.lengths, hypothesis.lengths)):
+            edits[:, rows] = _errors_and_substitutions(reference[rows], hypothesis[rows])
+        columns = torch.vstack([reference.lengths, hypothesis.lengths, edits])
         tables.append(count_table(*columns.cpu().numpy()))
     return np.concatenate(tables)
 
@@ -85,8 +85,8 @@ def _words(characters: _Sequences) -> _Sequences:
     if not len(starts):
         return _Sequences(codes, characters.starts, torch.zeros_like(characters.lengths))
     word = (is_edge & ~is_space).cumsum(0) - 1
-    places = torch.arange(len(codes), device=codes.device) - starts[word]
-    terms = _scrambled(places << 21 | codes)
+    positions = torch.arange(len(codes), device=codes.device) - starts[word]
+    terms = _scrambled(positions << 21 | codes)
     sums_before = terms.cumsum(0) - terms
     first = torch.searchsorted(starts, characters.starts)
     last = torch.searchsorted(starts, characters.starts + characters.lengths)
@@ -132,27 +132,29 @@ def _savings(
     sum i + j form a diagonal, (i, pairs), which follows from the two before it in three
     operations. Padding saves nothing, so the last cell holds the answer for every pair.
     """
-    said, heard = references.padded(), hypotheses.padded()
-    rows, columns, device = said.shape[1], heard.shape[1], said.device
-    said = said.T.contiguous()
-    is_said = (torch.arange(rows, device=device)[:, None] < references.lengths).to(dtype)
-    hit, substitution = is_said * (2 * error), is_said * (error - 1)
+    reference, hypothesis = references.padded(), hypotheses.padded()
+    rows, columns, device = reference.shape[1], hypothesis.shape[1], reference.device
+    reference = reference.T.contiguous()
+    in_reference = (torch.arange(rows, device=device)[:, None] < references.lengths).to(dtype)
+    hit, substitution = in_reference * (2 * error), in_reference * (error - 1)
     # Backwards, since j falls as i rises, and with a margin for the corners of a block.
-    heard = F.pad(heard.flip(1), (_BLOCK_DIAGONALS, _BLOCK_DIAGONALS)).T.contiguous()
-    places = columns - 1 + _BLOCK_DIAGONALS - torch.arange(len(heard), device=device)[:, None]
-    is_heard = ((places < hypotheses.lengths) & (places >= 0)).to(dtype)
+    hypothesis = F.pad(hypothesis.flip(1), (_BLOCK_DIAGONALS, _BLOCK_DIAGONALS)).T.contiguous()
+    positions = (
+        columns - 1 + _BLOCK_DIAGONALS - torch.arange(len(hypothesis), device=device)[:, None]
+    )
+    in_hypothesis = ((positions < hypotheses.lengths) & (positions >= 0)).to(dtype)
 
-    diagonals = list(said.new_zeros(3, rows + 1, said.shape[1], dtype=dtype))
+    diagonals = list(reference.new_zeros(3, rows + 1, reference.shape[1], dtype=dtype))
     for first in range(2, rows + columns + 1, _BLOCK_DIAGONALS):
         last = min(first + _BLOCK_DIAGONALS - 1, rows + columns)
         top, bottom = max(0, first - columns - 1), min(rows, last - 1)
         band, origin = slice(top, bottom), _BLOCK_DIAGONALS + columns + 1
         facing, is_real = (
             tensor[origin - last + top : origin - first + bottom].unfold(0, bottom - top, 1).mT
-            for tensor in (heard, is_heard)
+            for tensor in (hypothesis, in_hypothesis)
         )
         gains = torch.empty(facing.shape, dtype=dtype, device=device)
-        torch.where(facing == said[band], hit[band], substitution[band], out=gains)
+        torch.where(facing == reference[band], hit[band], substitution[band], out=gains)
         gains *= is_real
         # Slicing costs as much as launching, so each diagonal is sliced once for the block.
         views = [(whole[band], whole[top + 1 : bottom + 1], whole) for whole in diagonals]

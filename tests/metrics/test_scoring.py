@@ -4,8 +4,10 @@ from collections import Counter
 
 import jiwer
 import pytest
+from rapidfuzz.distance import Levenshtein
 
 import asr
+from asr.metrics import alignment, sclite
 from asr.metrics.alignment import Edit
 
 
@@ -78,6 +80,66 @@ def test_a_very_long_pair_is_counted_beside_short_ones(metric, length):
     assert len(score.alignment(1)) == length
     assert tracemalloc.get_traced_memory()[1] < 50e6
     tracemalloc.stop()
+
+
+def noisy_pair(word_count, error_rate):
+    generator = random.Random(0)
+    vocabulary = ["".join(generator.choices("abcdefghijklmnop", k=4)) for _ in range(2_000)]
+    reference, hypothesis = generator.choices(vocabulary, k=word_count), []
+    for word in reference:
+        other = generator.choice(vocabulary)
+        is_wrong = generator.random() < error_rate
+        hypothesis += generator.choice([[other], [], [word, other]]) if is_wrong else [word]
+    return " ".join(reference), " ".join(hypothesis)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [str, lambda text: text[15_000:], lambda text: text[9_000:] + text[:9_000], lambda _: ""],
+    ids=["noisy", "a long gap", "a moved passage", "nothing"],
+)
+def test_aligning_by_windows_finds_the_fewest_errors(change, monkeypatch):
+    monkeypatch.setattr(alignment, "LONGEST_WHOLE", 10_000)
+    reference, hypothesis = noisy_pair(8_000, 0.2)
+    hypothesis = change(hypothesis)
+    score = asr.score(reference, hypothesis, "cer", "none")
+    assert score.errors == Levenshtein.distance(reference, hypothesis.strip())
+    steps = score.alignment(0)
+    assert "".join(step.reference for step in steps) == reference
+    assert "".join(step.hypothesis for step in steps) == hypothesis.strip()
+
+
+def test_a_very_long_pair_never_fills_the_whole_table(monkeypatch):
+    cells, opcodes = [], Levenshtein.opcodes
+    monkeypatch.setattr(
+        Levenshtein, "opcodes", lambda a, b: cells.append(len(a) * len(b)) or opcodes(a, b)
+    )
+    assert 0.005 < asr.score(*noisy_pair(60_000, 0.01), "cer").rate < 0.015
+    assert 0 < sum(cells) < 300_000**2 / 10
+
+
+@pytest.mark.parametrize("metric", ["wer", "cer"])
+def test_cutting_a_long_pair_keeps_sclites_counts(metric, monkeypatch):
+    pair = noisy_pair(4_000 if metric == "wer" else 1_000, 0.3)
+    whole = asr.score(*pair, metric, costs="sclite")
+    monkeypatch.setattr(sclite, "LONGEST_TRACED", 1_000)
+    assert asr.score(*pair, metric, costs="sclite") == whole
+
+
+@pytest.mark.parametrize(
+    ("reference", "costs", "limit"),
+    [("a" * 2_000_001, "unit", "2,000,000 characters"), ("a" * 50_000, "sclite", "2,000,000,000")],
+    ids=["long", "unlike"],
+)
+def test_what_would_take_minutes_is_refused_by_its_limit(reference, costs, limit):
+    with pytest.raises(asr.AsrError, match=limit):
+        asr.score(reference, "b" * 50_000, "cer", costs=costs)
+
+
+def test_a_very_long_pair_with_too_many_errors_is_refused(monkeypatch):
+    monkeypatch.setattr(alignment, "SCORED_CELLS", 10**9)
+    with pytest.raises(asr.AsrError, match="limited to 1,000,000,000"):
+        asr.score(*noisy_pair(50_000, 0.05), "cer")
 
 
 @pytest.mark.parametrize(
