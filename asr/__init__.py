@@ -11,6 +11,7 @@ __all__ = [
     "AudioError",
     "ErrorRate",
     "FileResult",
+    "PreparedCorpus",
     "Progress",
     "Recognizer",
     "Segment",
@@ -18,12 +19,14 @@ __all__ = [
     "Transcript",
     "TranslationScore",
     "Update",
+    "Utterance",
     "Word",
     "align",
     "align_file",
     "export",
     "fill_tiers",
     "load",
+    "prepare",
     "render",
     "score",
     "serve",
@@ -40,12 +43,14 @@ _HOMES = {
     "asr.batch.run": ["FileResult", "Progress"],
     "asr.batch.tiers": ["fill_tiers"],
     "asr.batch.transcribing": ["transcribe_files"],
+    "asr.corpus.manifest": ["Utterance"],
     "asr.formats": ["render"],
     "asr.hardware": ["tune_process"],
     "asr.metrics.error_rate": ["ErrorRate"],
     "asr.metrics.scoring": ["score"],
     "asr.metrics.translation": ["TranslationScore"],
     "asr.server.serving": ["serve"],
+    "asr.preparation": ["PreparedCorpus", "prepare"],
     "asr.training.train": ["train"],
     "asr.transcription.recognizer": ["Recognizer", "load"],
     "asr.transcription.transcript": [
@@ -64,12 +69,14 @@ if TYPE_CHECKING:
     from asr.batch.run import FileResult, Progress
     from asr.batch.tiers import fill_tiers
     from asr.batch.transcribing import transcribe_files
+    from asr.corpus.manifest import Utterance
     from asr.exporting import export
     from asr.formats import render
     from asr.hardware import tune_process
     from asr.metrics.error_rate import ErrorRate
     from asr.metrics.scoring import score
     from asr.metrics.translation import TranslationScore
+    from asr.preparation import PreparedCorpus, prepare
     from asr.server.serving import serve
     from asr.training.train import train
     from asr.transcription.recognizer import Recognizer, load

@@ -5,22 +5,33 @@ from typing import Any
 
 import click
 
+from asr import atomic
 from asr.cli.flags import encoding_option
 from asr.cli.model_options import device_option
 from asr.errors import AsrError
 
 
+def _assignments(
+    context: click.Context, option: click.Parameter, choices: tuple[str, ...]
+) -> dict[str, str]:
+    assigned: dict[str, str] = {}
+    for choice in choices:
+        key, equals, value = choice.partition("=")
+        if not equals:
+            raise click.BadParameter(f"{choice} must be {option.metavar}")
+        if assigned.setdefault(key, value) != value:
+            raise click.BadParameter(f"{key} is given twice")
+    return assigned
+
+
 def _chosen_columns(
     context: click.Context, option: click.Parameter, choices: tuple[str, ...]
 ) -> dict[str, str]:
-    from asr.corpus.readers.columns import NAMES
+    from asr.corpus.readers.table import NAMES
 
-    columns = {}
-    for choice in choices:
-        field, equals, name = choice.partition("=")
-        if not equals or field not in NAMES:
-            raise click.BadParameter(f"{choice} must be FIELD=NAME, for one of {', '.join(NAMES)}")
-        columns[field] = name
+    columns = _assignments(context, option, choices)
+    for field in columns.keys() - NAMES.keys():
+        raise click.BadParameter(f"{field} must be one of {', '.join(NAMES)}")
     return columns
 
 
@@ -45,8 +56,8 @@ def _chosen_columns(
     metavar="FIELD=NAME",
     multiple=True,
     callback=_chosen_columns,
-    help="A table's column for audio, text, translation, speaker, language, id, start, end or "
-    "duration, as in text=Tailo. Give numbers if it has no header.",
+    help="A table's column for audio, text, translation, speaker, language, id, channel, start, "
+    "end or duration, as in text=Tailo. Give numbers if it has no header.",
 )
 @click.option(
     "--tier",
@@ -63,6 +74,19 @@ def _chosen_columns(
     multiple=True,
     help="The tier that holds the translation, likewise.",
 )
+@click.option(
+    "--tier-channel",
+    "tier_channels",
+    metavar="TIER=CHANNEL",
+    multiple=True,
+    callback=_assignments,
+    help="The channel that a tier's speaker is on, as in '*@Ann=left'. May be repeated.",
+)
+@click.option(
+    "--first-channel",
+    type=click.IntRange(0, 1),
+    help="Whether a table's or a tier's channels are numbered from 0 or from 1.",
+)
 @click.option("--list-tiers", is_flag=True, help="Show the tiers in SOURCE, and write nothing.")
 @click.option(
     "--subtitles",
@@ -70,9 +94,16 @@ def _chosen_columns(
     help="Which of several subtitle files or tracks to read, by language, title or number.",
 )
 @click.option(
+    "--audio-track",
+    metavar="N|LANGUAGE",
+    help="Which of a video's audio tracks the rows are for.  [default: a player's]",
+)
+@click.option(
     "--retime/--no-retime", default=True, help="Fit the times of subtitles to the speech."
 )
-@click.option("--model", help="Set aside the rows whose text this model does not hear in them.")
+@click.option(
+    "--model", help="Set aside the rows whose text does not fit their audio, by this model."
+)
 @device_option
 @click.option(
     "--audio-dir",
@@ -94,25 +125,16 @@ def _chosen_columns(
 )
 @click.option(
     "--held-out-from",
-    "training_manifest",
     metavar="MANIFEST",
+    multiple=True,
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="SOURCE is a test set for this training manifest: report shared speakers and "
     "recordings, and keep the rows that can be scored but not trained on.",
 )
-def prepare(
-    source: Path,
-    output: Path | None,
-    task: str,
-    language: str | None,
-    list_tiers: bool,
-    model: str | None,
-    device: str | None,
-    split_by: str | None,
-    held_out_share: float,
-    training_manifest: Path | None,
-    **reading: Any,
-) -> None:
+@click.option(
+    "--overwrite", is_flag=True, help="Replace outputs that were edited, or come from other work."
+)
+def prepare(source: Path, output: Path | None, list_tiers: bool, **options: Any) -> None:
     """Check a corpus and write its manifest.
 
     SOURCE is a CSV or TSV table, a NeMo manifest, a Kaldi data folder, Common Voice, LibriSpeech,
@@ -122,65 +144,24 @@ def prepare(
     Bad rows are listed and left out, and make the exit status 1. Cues that hold no speech or do
     not match it go to NAME.set-aside.jsonl.
     """
-    from asr.corpus import checks, manifest, preparation, splits, summary
-    from asr.corpus.readers.options import ReadOptions
+    from asr import preparation
 
-    options = ReadOptions(**reading)
     if list_tiers:
-        raise SystemExit(_list_tiers(source, options.encoding))
+        raise SystemExit(_list_tiers(source, options["encoding"]))
     if output is None:
         raise click.UsageError("Missing option '--output'.")
-    listing = _part(output, "set-aside")
-    if any(path.exists() and path.samefile(source) for path in (output, listing)):
-        raise click.UsageError("--output would replace SOURCE; choose another name")
-    judge = None
-    if model:
-        from asr.evaluation.fit import Judge
-
-        judge = Judge(model, task, language, device)
-
-    target = "translation" if task == "translate" else "text"
-    corpus = preparation.prepare(
-        source, options, target=target, language=language, for_training=training_manifest is None
-    )
-    utterances, misfits = judge.sift(corpus.utterances) if judge else (corpus.utterances, [])
-    if training_manifest:
-        checks.report_overlap(manifest.read_manifest(training_manifest)[0], utterances)
-
-    parts = {output: utterances}
-    if split_by:
-        train, valid, test = splits.split(utterances, split_by, [held_out_share] * 2)
-        checks.report_overlap(train, valid + test)
-        parts = {output: train, _part(output, "valid"): valid, _part(output, "test"): test}
-    for path, rows in parts.items():
-        manifest.write_manifest(path, rows)
-
-    click.echo(summary.describe(utterances, target) + "\n")
-    for path, rows in parts.items():
-        click.echo(f"Wrote {path}: {summary.size(rows)}")
-    set_aside = corpus.set_aside + misfits
-    if set_aside or listing.exists():
-        manifest.write_manifest(listing, set_aside)
-        click.echo(f"Wrote {listing}: {summary.reasons(set_aside)}")
+    corpus = preparation.prepare(source, output, processes=True, **options)
+    click.echo(corpus, err=atomic.is_stream(output))  # The manifest may be on standard output.
     if corpus.problems:
         raise SystemExit(1)
-
-
-def _part(output: Path, name: str) -> Path:
-    return output.with_stem(f"{output.stem}.{name}")
 
 
 def _list_tiers(source: Path, encoding: str) -> int:
     """Gives the exit status."""
     from asr.corpus import annotations, summary
-    from asr.corpus.readers.recordings import walk
 
-    files = [source / name for name in walk(source)] if source.is_dir() else [source]
-    files = [path for path in files if path.suffix.lower() in annotations.SUFFIXES]
-    if not files:
-        raise AsrError(f"{source}: found no ELAN or TextGrid file")
     status = 0
-    for path in files:
+    for path in annotations.find_annotations(source):
         try:
             click.echo(summary.tiers(annotations.read_annotations(path, encoding)))
         except AsrError as error:

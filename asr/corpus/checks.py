@@ -6,10 +6,12 @@ import operator
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from os.path import exists, normpath
 
-from asr.audio import SLACK_SECONDS
+from asr.audio import SLACK_SECONDS, Clip
 from asr.corpus import lengths
+from asr.corpus.channels import channel_count
 from asr.corpus.lengths import Length
 from asr.corpus.manifest import Problem, Row, Utterance
 from asr.errors import AsrError
@@ -32,19 +34,24 @@ def check(
     target: str | None = "text",
     decode: bool = False,
     ctc_outputs: int = ModelConfig.ctc_outputs,
-    known: Mapping[str, Length] = {},
+    known: Mapping[str | Clip, Length] = {},
+    processes: bool = False,
 ) -> tuple[list[Utterance], list[Problem]]:
     """The usable rows, each with its duration, and what is wrong with the others.
 
     `target` is the field to be learned, or None for rows that will only be scored.
     Only `decode` finds damage in the middle of a recording. Those in `known` are not opened.
     """
-    unknown = [row for row in utterances if row.audio_filepath not in known]
-    measured = {**known, **_measure(unknown, decode)}
+    unknown = [row for row in utterances if row.recording not in known]
+    measured = {**known, **_measure(unknown, decode, processes)}
+    wrong_channels = _wrong_channels(utterances)
     usable, problems = [], []
     origins: dict[str, str] = {}
     for utterance in utterances:
-        row = _timed(utterance, measured.get(utterance.audio_filepath, Length(None)))
+        row = _timed(utterance, measured.get(utterance.recording, Length(None)))
+        if utterance.channel and isinstance(row, Utterance):
+            detail = wrong_channels.get((row.recording, utterance.channel))
+            row = Problem(row.origin, "no such channel", detail) if detail else row
         if isinstance(row, Problem):
             problems.append(row)
             continue
@@ -98,17 +105,34 @@ def _report_shared(kind: str, train: Iterable[str | None], held_out: Iterable[st
         )
 
 
-def _measure(utterances: Sequence[Utterance], decode: bool) -> dict[str, Length]:
+def _measure(
+    utterances: Sequence[Utterance], decode: bool, processes: bool
+) -> dict[str | Clip, Length]:
     """A recording that is left out exists, and is taken to be as long as its rows say."""
-    paths = dict.fromkeys(row.audio_filepath for row in utterances)
+    paths = {row.recording: row.audio_filepath for row in utterances}
     if decode:
-        return lengths.measure_all(paths, lengths.by_decoding, processes=True)
-    untimed = dict.fromkeys(row.audio_filepath for row in utterances if row.duration is None)
-    timed = [path for path in paths if path not in untimed]
+        return lengths.measure_all(paths, lengths.by_decoding, processes=processes)
+    untimed = dict.fromkeys(row.recording for row in utterances if row.duration is None)
+    timed = [recording for recording in paths if recording not in untimed]
     if len(timed) > MAX_HEADERS:
-        timed = [path for path in timed if not exists(path)]  # noqa: PTH110 (pathlib is slower)
+        timed = [each for each in timed if not exists(paths[each])]  # noqa: PTH110 (far quicker)
     measured = lengths.measure_all(untimed, lengths.exactly)
     return measured | lengths.measure_all(timed, lengths.from_header)
+
+
+def _wrong_channels(utterances: Sequence[Utterance]) -> dict[tuple[str | Clip, int], str]:
+    """What is wrong, by recording and channel."""
+    used = {(row.recording, row.channel): row for row in utterances if row.channel}
+    counts = {recording: channel_count(recording) for recording, _ in islice(used, MAX_HEADERS)}
+    wrong = {}
+    for (recording, channel), row in used.items():
+        if (count := counts.get(recording)) and channel >= count:
+            has = "only one" if count == 1 else f"channels 0 to {count - 1}"
+            wrong[recording, channel] = f"{row.audio_filepath} has no channel {channel}, but {has}"
+    # If the rows count from 1, those that name a real channel name another speaker's.
+    if any(channel > 1 for _, channel in wrong) and all(row.channel != 0 for row in utterances):
+        return dict.fromkeys(used, "these rows seem to count channels from 1; count from 0")
+    return wrong
 
 
 def _timed(row: Utterance, length: Length) -> Row:

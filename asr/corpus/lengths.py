@@ -4,25 +4,27 @@ import multiprocessing
 import signal
 from collections.abc import Callable, Collection
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
-from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from rich.console import Console
 from rich.progress import track
 
 from asr.audio import (
     SAMPLE_RATE,
+    Clip,
     DamagedAudioError,
     header_duration,
     measure_duration,
     stream_audio,
 )
-from asr.cores import available_cores
+from asr.cores import available_cores, available_processes
 from asr.errors import AudioError
 
 # Processes scale to any number of cores, but take half a second to start.
 MIN_FILES_FOR_PROCESSES = 1000
 FILES_PER_TASK = 100
+
+Source = TypeVar("Source", bound=str | Clip)
 
 
 class Length(NamedTuple):
@@ -30,22 +32,22 @@ class Length(NamedTuple):
     error: str | None = None  # Why nothing after `seconds` can be read.
 
 
-def from_header(path: str) -> Length:
+def from_header(path: str | Clip) -> Length:
     return _attempted(header_duration, path)
 
 
-def exactly(path: str) -> Length:
+def exactly(path: str | Clip) -> Length:
     return _attempted(measure_duration, path)
 
 
-def by_decoding(path: str) -> Length:
+def by_decoding(path: str | Clip) -> Length:
     return _attempted(lambda path: sum(map(len, stream_audio(path))) / SAMPLE_RATE, path)
 
 
 def measure_all(
-    paths: Collection[str], measure: Callable[[str], Length], *, processes: bool = False
-) -> dict[str, Length]:
-    """`processes` is for the command line alone: starting one runs a caller's script again."""
+    paths: Collection[Source], measure: Callable[[Source], Length], *, processes: bool = False
+) -> dict[Source, Length]:
+    """`processes` is off by default, since starting one runs the caller's script again."""
     console = Console(stderr=True)
     pool = _pool(processes and len(paths) >= MIN_FILES_FOR_PROCESSES)
     try:
@@ -62,9 +64,9 @@ def measure_all(
         pool.shutdown(cancel_futures=True)
 
 
-def _attempted(measure: Callable[[Path], float | None], path: str) -> Length:
+def _attempted(measure: Callable[[str | Clip], float | None], path: str | Clip) -> Length:
     try:
-        return Length(measure(Path(path)))
+        return Length(measure(path))
     except DamagedAudioError as error:
         return Length(error.seconds, str(error))
     except AudioError as error:
@@ -72,12 +74,11 @@ def _attempted(measure: Callable[[Path], float | None], path: str) -> Length:
 
 
 def _pool(processes: bool) -> Executor:
-    cores = available_cores()
     if not processes:
-        return ThreadPoolExecutor(cores)
+        return ThreadPoolExecutor(available_cores())
     # A fork would copy the corpus and torch's threads. Ctrl-C is for the parent to handle.
     return ProcessPoolExecutor(
-        cores,
+        available_processes(),
         multiprocessing.get_context("spawn"),
         initializer=signal.signal,
         initargs=(signal.SIGINT, signal.SIG_IGN),

@@ -6,19 +6,18 @@ import numbers
 import os
 import reprlib
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from asr import atomic
 from asr.audio import Clip
+from asr.corpus.channels import channel_index
 from asr.limits import RECORDING_SECONDS
 from asr.text.files import UTF8, read_lines
 from asr.text.tags import without_tags
-
-# Unlike a number, each of these means the same channel to every tool.
-CHANNEL_NAMES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,11 +33,20 @@ class Utterance:
     language: str | None = None
     translation: str | None = None
     channel: int | None = None  # From 0. By default the channels are mixed.
+    audio_track: int | str | None = None  # A number from 1, or a language
     origin: str = ""  # Where the row came from, as `file:line`.
 
     @property
     def clip(self) -> Clip:
-        return Clip(Path(self.audio_filepath), self.offset, self.duration, self.channel)
+        path = Path(self.audio_filepath)
+        return Clip(path, self.offset, self.duration, self.channel, self.audio_track)
+
+    @property
+    def recording(self) -> str | Clip:
+        """All of the audio track that this is a part of."""
+        if self.audio_track is None:
+            return self.audio_filepath
+        return Clip(Path(self.audio_filepath), track=self.audio_track)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +63,7 @@ class Problem:
 
 @dataclass(frozen=True, slots=True)
 class SetAside:
-    """A cue that is of no use, as some are in all subtitles. It is listed, but it is no error."""
+    """A row of no use, such as a cue that only says [music]. It is listed, but it is no error."""
 
     utterance: Utterance
     reason: str
@@ -115,11 +123,16 @@ def parse_rows(
         yield row, _parse(row, paths, origin)
 
 
-def write_manifest(path: Path, rows: Iterable[Utterance | SetAside]) -> None:
+def write_manifest(
+    path: Path,
+    rows: Iterable[Utterance | SetAside],
+    replacing: Callable[[Path], AbstractContextManager[Path]] = atomic.replacing,
+) -> None:
     """Audio below the manifest's folder gets a relative path, so that they can move together."""
-    prefix = f"{path.parent.resolve()}{os.sep}"
+    # What goes through a link or a pipe may be read from any folder.
+    prefix = "" if path.is_symlink() or path.is_fifo() else f"{path.parent.resolve()}{os.sep}"
     with (
-        atomic.replacing(path) as draft,
+        replacing(path) as draft,
         # A file name that is not UTF-8 becomes JSON escapes, which read back as the same name.
         draft.open("w", encoding="utf-8", errors="backslashreplace") as file,
     ):
@@ -128,9 +141,10 @@ def write_manifest(path: Path, rows: Iterable[Utterance | SetAside]) -> None:
             row = {
                 "id": utterance.id,
                 "audio_filepath": utterance.audio_filepath.removeprefix(prefix),
+                "audio_track": utterance.audio_track,
+                "channel": utterance.channel,
                 "offset": utterance.offset or None,
                 "duration": utterance.duration,
-                "channel": utterance.channel,
                 "text": utterance.text,
                 "translation": utterance.translation,
                 "speaker": utterance.speaker,
@@ -201,6 +215,7 @@ def _parse(row: dict[str, Any], paths: _AudioPaths, origin: str) -> Row:
             language=_label(row, "language") or _label(row, "lang"),
             translation=translation and without_tags(translation),
             channel=_channel(row.get("channel", row.get("channel_selector"))),
+            audio_track=_audio_track(row),
             origin=origin,
         )
     except ValueError as error:
@@ -248,11 +263,13 @@ def _channel(value: Any) -> int | None:
     """Numbers count from 0, as in NeMo and Lhotse. `average` is NeMo's name for the mix."""
     if value is None or value in ("", "average"):
         return None
-    name = str(value).strip().lower().removesuffix(".0") if type(value) in (str, int, float) else ""
-    if name in CHANNEL_NAMES:
-        return CHANNEL_NAMES[name]
-    if name.isdecimal() and len(name) < 4:
-        return int(name)
-    raise ValueError(
-        f"channel must be a number from 0, left, right, A or B, not {reprlib.repr(value)}"
-    )
+    if type(value) not in (str, int, float) or (channel := channel_index(str(value))) is None:
+        raise ValueError(
+            f"channel must be a number from 0, left, right, A or B, not {reprlib.repr(value)}"
+        )
+    return channel
+
+
+def _audio_track(row: dict[str, Any]) -> int | str | None:
+    track = _label(row, "audio_track")
+    return int(track) if track and track.isdecimal() else track

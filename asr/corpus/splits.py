@@ -26,7 +26,9 @@ def set_aside(
     speakers = [row.speaker for row in utterances]
     needed = max(PLENTY_OF_SPEAKERS, MIN_VALID_SPEAKERS * len(utterances) / size)
     plentiful = all(speakers) and len(set(speakers)) >= needed
-    train, valid = _deal(utterances, speakers if plentiful else range(len(speakers)), [size], seed)
+    train, valid = _partition(
+        utterances, speakers if plentiful else range(len(speakers)), [size], seed
+    )
     return train, valid
 
 
@@ -42,10 +44,10 @@ def split(
         raise AsrError(
             f"{len(shares) + 1} parts need at least as many {by}s, and the corpus has {count}"
         )
-    return _deal(utterances, groups, [share * len(utterances) for share in shares], seed)
+    return _partition(utterances, groups, [share * len(utterances) for share in shares], seed)
 
 
-def _deal(
+def _partition(
     utterances: Sequence[Utterance], groups: Sequence[Hashable], sizes: Sequence[float], seed: int
 ) -> list[list[Utterance]]:
     """Fill a part of about each size with whole groups. The first part returned is the rest."""

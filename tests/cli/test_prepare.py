@@ -8,6 +8,8 @@ import pytest
 import soundfile
 from click.testing import CliRunner
 
+import asr
+from asr.audio import read_audio
 from asr.cli.main import main
 
 ROWS = "audio,speaker,text\n" + "".join(f"{n}.wav,s{n % 3},caf\u00e9\n" for n in range(6))
@@ -83,10 +85,10 @@ def test_the_only_text_of_a_translation_corpus_is_its_translation():
     assert "text" not in rows()[0]
 
 
-def test_rows_whose_times_were_not_understood_are_pointed_out():
-    Path("t.csv").write_text("audio,von,bis,text\n0.wav,0,1,x\n0.wav,1,1.5,y\n")
-    assert "t.csv:3: has the same audio as t.csv:2" in prepare().stderr
-    assert "same audio" not in prepare("--column", "start=von", "--column", "end=bis").stderr
+def test_different_texts_are_never_all_paired_with_the_same_audio():
+    Path("t.csv").write_text("audio,when,text\n0.wav,0 to 1,x\n0.wav,1 to 1.5,y\n")
+    assert "2 rows with different texts and the same audio" in prepare().stderr
+    assert not Path("m.jsonl").exists()
 
 
 def test_training_and_test_folders_in_one_manifest_are_pointed_out():
@@ -96,9 +98,7 @@ def test_training_and_test_folders_in_one_manifest_are_pointed_out():
     assert "mixes the parts test-clean, train-clean" in prepare(source="c").stderr
 
 
-@pytest.mark.parametrize(
-    "options", [["--encoding", "klingon"], ["--column", "txt=a"], ["--output", "t.csv"]]
-)
+@pytest.mark.parametrize("options", [["--encoding", "klingon"], ["--column", "txt=a"]])
 def test_a_wrong_option_is_a_usage_error(options):
     assert prepare(*options).exit_code == 2
     assert Path("t.csv").read_text("utf-8") == ROWS
@@ -109,3 +109,131 @@ def test_prepare_does_not_import_torch():
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert " soundfile\n" in imports
     assert " torch\n" not in imports
+
+
+def contents():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("source", "output", "options"),
+    [
+        ("t.csv", "t.csv", []),
+        ("t.csv", "link.jsonl", []),
+        ("t.csv", "0.wav", []),
+        ("hf", "hf/metadata.jsonl", []),
+        ("kaldi", "kaldi/text", []),
+        ("t.csv", "x.jsonl", ["--held-out-from", "x.jsonl"]),
+        ("x.test.jsonl", "x.jsonl", ["--split-by", "recording"]),
+        ("x.set-aside.jsonl", "x.jsonl", []),
+    ],
+)
+def test_an_input_is_never_replaced_however_it_was_found(source, output, options):
+    for name in ("x.jsonl", "x.test.jsonl", "x.set-aside.jsonl"):
+        prepare(output=name)
+    Path("link.jsonl").symlink_to("t.csv")
+    Path("hf").mkdir(), Path("kaldi").mkdir()
+    Path("hf/metadata.jsonl").write_text('{"file_name": "../0.wav", "text": "x"}')
+    Path("kaldi/wav.scp").write_text("u 0.wav"), Path("kaldi/text").write_text("u x")
+    before = contents()
+    assert "is an input" in prepare("--overwrite", *options, source=source, output=output).stderr
+    assert contents() == before
+
+
+def test_a_corrected_manifest_is_kept_but_an_untouched_one_is_made_again():
+    prepare()
+    assert prepare("--language", "fr").exit_code == 0
+    corrected = Path("m.jsonl").read_text("utf-8").replace("caf", "th")
+    Path("m.jsonl").write_text(corrected, "utf-8")
+    assert "has been edited" in prepare().stderr
+    assert Path("m.jsonl").read_text("utf-8") == corrected
+    assert prepare("--overwrite").exit_code == 0
+    assert rows()[0]["text"] == "caf\u00e9"
+
+
+def test_manifests_from_before_the_output_index_are_replaced_only_by_the_same_rows():
+    prepare("--split-by", "speaker")
+    Path(".asr-outputs").unlink()
+    before = contents()
+    assert prepare("--split-by", "recording").exit_code == 1
+    assert "m.valid.jsonl: holds rows that would now be in m.jsonl" in prepare().stderr
+    assert contents() == before
+    assert prepare("--split-by", "speaker").exit_code == 0
+
+
+def test_preparing_again_without_a_split_leaves_no_stale_parts():
+    prepare("--split-by", "speaker")
+    assert prepare().exit_code == 0
+    assert [path.name for path in Path().glob("*.jsonl")] == ["m.jsonl"]
+
+
+def test_a_stale_part_that_was_edited_goes_only_when_asked():
+    prepare("--split-by", "speaker")
+    with Path("m.test.jsonl").open("a") as file:
+        file.write("\n")
+    before = contents()
+    assert (prepare().exit_code, contents()) == (1, before)
+    assert prepare("--overwrite").exit_code == 0
+    assert [path.name for path in Path().glob("*.jsonl")] == ["m.jsonl"]
+
+
+def test_a_test_set_that_was_prepared_by_itself_is_not_taken_for_a_stale_part():
+    prepare(output="m.test.jsonl")
+    assert "also in training" in prepare("--overwrite").stderr
+    assert len(rows("m.test.jsonl")) == 6
+
+
+def test_a_manifest_on_standard_output_has_nothing_else_in_it():
+    command = [sys.executable, "-m", "asr", "prepare", "t.csv", "--output", "/dev/stdout"]
+    lines = subprocess.run(command, capture_output=True, check=True).stdout.splitlines()
+    assert [json.loads(line)["audio_filepath"] for line in lines] == [
+        str(Path(f"{number}.wav").resolve()) for number in range(6)
+    ]
+
+
+@pytest.mark.parametrize("source", ["t.csv", "t.jsonl"])
+def test_tags_are_dropped_and_a_row_of_only_tags_is_set_aside(source):
+    texts = {"0.wav": "and <UNSURE>so</UNSURE>", "1.wav": "<INAUDIBLE/>"}
+    Path("t.csv").write_text("audio,text\n" + "".join(f"{a},{t}\n" for a, t in texts.items()))
+    lines = (json.dumps({"audio_filepath": audio, "text": text}) for audio, text in texts.items())
+    Path("t.jsonl").write_text("\n".join(lines))
+    assert prepare(source=source).exit_code == 0
+    assert [row["text"] for row in rows()] == ["and so"]
+    assert [row["text"] for row in rows("m.set-aside.jsonl")] == ["<INAUDIBLE/>"]
+
+
+def test_each_row_of_a_call_gets_its_own_channels_samples():
+    soundfile.write("call.wav", np.full((16_000, 2), [0.25, 0.5]), 16_000)
+    Path("t.csv").write_text("audio,text,channel\ncall.wav,x,1\ncall.wav,y,2\n")
+    corpus = asr.prepare("t.csv", "m.jsonl")
+    assert [read_audio(row.clip).mean() for row in corpus.utterances] == [0.25, 0.5]
+    assert [row["channel"] for row in rows()] == [0, 1]
+
+
+def test_a_manifest_that_counts_channels_from_one_is_refused_whole():
+    soundfile.write("call.wav", np.zeros((16_000, 2)), 16_000)
+    lines = (json.dumps({"audio_filepath": "call.wav", "text": "x", "channel": n}) for n in (1, 2))
+    Path("t.jsonl").write_text("\n".join(lines))
+    assert "no such channel: 2" in prepare(source="t.jsonl").stderr
+
+
+def test_python_gets_the_rows_the_paths_and_the_problems(capsys):
+    Path("t.csv").write_text(ROWS + "absent.wav,s0,x\n", "utf-8")
+    corpus = asr.prepare("t.csv", "m.jsonl", split_by="speaker", language="fr")
+    paths = [corpus.manifest, corpus.valid_manifest, corpus.test_manifest]
+    assert [len(rows(path)) for path in paths] == [len(corpus.parts[path]) for path in paths]
+    assert [row.language for row in corpus.utterances] == ["fr"] * 6
+    assert [(problem.origin, problem.cause) for problem in corpus.problems] == [
+        ("t.csv:8", "missing audio")
+    ]
+    assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"task": "x"}, {"split_by": "x"}, {"columns": {"x": "a"}}, {"encoding": "x"}],
+    ids=str,
+)
+def test_python_refuses_a_wrong_option_by_name(options):
+    with pytest.raises(asr.AsrError, match=r"\bx\b"):
+        asr.prepare("t.csv", "m.jsonl", **options)

@@ -1,13 +1,18 @@
+import string
+from itertools import product
+
 import numpy as np
 import pytest
 import soundfile
 from click.testing import CliRunner
 
+import asr
 from asr.cli.main import main
 from asr.corpus.annotations import Media, find_media, read_annotations
 from asr.corpus.manifest import read_manifest
 from asr.corpus.readers.recordings import Recordings
 from asr.errors import AsrError
+from asr.text.characters import canonical
 
 
 def timed(name, first, last, text=""):
@@ -222,3 +227,36 @@ def test_textgrid_tiers_are_paired_by_time(tmp_path):
 def test_the_tiers_can_be_listed(sessions):
     result = CliRunner().invoke(main, ["prepare", str(sessions), "--list-tiers"])
     assert "tx@A (2 annotations, under ref@A, speaker Ann): mbóte ya" in result.stdout
+
+
+def test_trigraphs_become_the_symbols_that_praat_makes_of_them(tmp_path):
+    parselmouth = pytest.importorskip("parselmouth")
+    call = parselmouth.praat.call
+    pairs = product(string.ascii_letters + string.digits + string.punctuation, repeat=2)
+    label = " ".join(f"x\\{a}{b}x" for a, b in pairs if "\\" not in (a, b))
+    grid = call("Create TextGrid", 0, 1, "ipa", "")
+    call(grid, "Set interval text", 1, 1, label)
+    grid.save(str(tmp_path / "a.TextGrid"))
+    call(grid, "Convert to Unicode")
+    [(_, _, text)] = contents(read_annotations(tmp_path / "a.TextGrid"), "ipa")
+    assert text.split() == canonical(call(grid, "Get label of interval", 1, 1)).split()
+    assert "xəx" in text
+
+
+@pytest.mark.parametrize(
+    ("names", "chosen", "channels"),
+    [
+        (("A", "B"), {}, [None, None]),
+        (("right", "Left"), {}, [1, 0]),
+        (("channel 1", "ch2"), {}, [0, 1]),
+        (("ch0", "ch1"), {}, [0, 1]),
+        (("A", "B"), {"ref@A": "right", "*@B": "1"}, [1, 0]),
+    ],
+)
+def test_a_tier_has_the_channel_that_it_is_named_for_or_given(tmp_path, names, chosen, channels):
+    tiers = TIERS.replace('@A"', f'@{names[0]}"').replace('@B"', f'@{names[1]}"')
+    write_elan(tmp_path / "a.eaf", tiers=tiers)
+    for count, expected in [(2, channels), (1, [None, None])]:
+        soundfile.write(tmp_path / "a.wav", np.zeros((32_000, count)), 8000)
+        corpus = asr.prepare(tmp_path, tmp_path / "m.jsonl", tiers="tx@*", tier_channels=chosen)
+        assert [row.channel for row in corpus.utterances[:2]] == expected

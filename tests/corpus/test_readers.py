@@ -2,10 +2,12 @@ import json
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
+import soundfile
 
 from asr.corpus.manifest import sift
-from asr.corpus.readers.detection import read_corpus
+from asr.corpus.readers.detection import find_corpus
 from asr.corpus.readers.options import ReadOptions
 from asr.errors import AsrError
 
@@ -23,7 +25,7 @@ def make(files, *recordings):
 
 
 def read(source=".", **options):
-    return sift(read_corpus(Path(source), ReadOptions(**options)))
+    return sift(find_corpus(Path(source), ReadOptions(**options)).entries)
 
 
 def pairs(source=".", **options):
@@ -107,6 +109,11 @@ def test_a_table_without_a_header_is_read_by_column_number():
         ("Start Time;End Time", "00:01:01,500;1:03"),
         ("Start (ms);End (ms)", "61500;63000"),
         ("offset;duration", "61,5;1,5"),
+        ("Begin Time - ss.msec;End Time - ss.msec;Duration - ss.msec", "61.5;63.0;1.5"),
+        ("Begin Time - hh:mm:ss.ms;End Time - hh:mm:ss.ms", "00:01:01.500;00:01:03.000"),
+        ("Begin Time - msec;End Time - msec", "61500;63000"),
+        ("tmin;tmax", "61.5;63"),
+        ("start;finish", "61.5;63"),
         ("begin;stop", "6.15E+01;６３"),
     ],
 )
@@ -197,8 +204,9 @@ def test_a_kaldi_command_is_never_run_but_a_plain_conversion_is_read_directly():
     sources = "".join(f"u{index} {command} |\n" for index, command in enumerate(commands))
     make({"wav.scp": sources, "text": "u0 x\nu1 x\nu2 x\nu3 x\nu4 x\n"}, "a.flac")
     utterances, problems = read()
-    assert [Path(row.audio_filepath).name for row in utterances] == ["a.flac"] * 2
-    assert [problem.cause for problem in problems] == ["shell command"] * 3
+    assert [Path(row.audio_filepath).name for row in utterances] == ["a.flac"] * 3
+    assert [row.channel for row in utterances] == [None, None, 1]
+    assert [problem.cause for problem in problems] == ["shell command"] * 2
     assert not Path("ran").exists()
 
 
@@ -250,3 +258,115 @@ def test_every_recording_of_a_real_corpus_gets_its_row(name):
     folder = Path(os.environ["ASR_CORPORA"], name).resolve()
     recordings = {path for path in folder.rglob("*") if path.suffix in (".mp3", ".flac", ".opus")}
     assert {Path(row.audio_filepath) for row in read(folder)[0]} == recordings != set()
+
+
+def record(name, channels=1, seconds=5):
+    soundfile.write(name, np.zeros((8000 * seconds, channels)), 8000)
+
+
+def test_a_chosen_column_is_in_milliseconds_only_if_it_says_so():
+    make({"t.csv": "audio,text,Von - ss.msec,Bis (ms)\na.wav,x,1.5,2500\n"}, "a.wav")
+    [row], _ = read("t.csv", columns={"start": "Von - ss.msec", "end": "Bis (ms)"})
+    assert (row.offset, row.duration) == (1.5, 1)
+
+
+@pytest.mark.parametrize(
+    ("header", "first", "second"),
+    [
+        ("von,bis", "0.5,2", "1,3"),
+        ("von,bis", "500,2000", "1000,3000"),
+        ("start,bis", "0.5,2", "1,3"),
+        ("start,len", "3,1", "1,3"),
+        ("von,end", "0.5,2", "1,3"),
+        ("start_sample,end_sample", "8000,16000", "0,8000"),
+    ],
+)
+def test_times_under_unknown_names_are_refused_even_with_one_row_a_recording(header, first, second):
+    make({"t.csv": f"audio,text,{header}\na.wav,x,{first}\nb.wav,y,{second}\n"})
+    record("a.wav"), record("b.wav")
+    with pytest.raises(AsrError, match="--column start=NAME"):
+        read("t.csv")
+    assert len(read("t.csv", columns={"start": "", "end": ""})[0]) == 2
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [("up_votes,down_votes", "0,2"), ("age,year", "30,1990"), ("take,duration", "1,5.0")],
+)
+def test_other_numbers_are_not_taken_for_times(header, cells):
+    make({"t.csv": f"audio,text,{header}\na.wav,x,{cells}\n"})
+    record("a.wav")
+    assert pairs("t.csv") == [("a.wav", "x")]
+
+
+@pytest.mark.parametrize(
+    "cells", ["Well, the train was late,", "Well,the train was late,", "Well, the train was late"]
+)
+def test_text_that_runs_on_into_an_unused_column_is_a_bad_row(cells):
+    make({"t.csv": f"audio,text,notes\na.flac,{cells}\nb.flac,Yes,loud\n"}, "a.flac", "b.flac")
+    [row], [problem] = read("t.csv")
+    assert (row.text, problem.origin) == ("Yes", "t.csv:2")
+
+
+def test_a_separator_at_the_end_of_every_row_is_harmless():
+    make({"t.csv": "audio,text,notes\na.wav,x,loud,\nb.wav,y,,\n"}, "a.wav", "b.wav")
+    assert pairs("t.csv") == [("a.wav", "x"), ("b.wav", "y")]
+
+
+def test_a_key_that_the_first_json_row_lacks_is_still_read():
+    lines = ['{"file_name": "a", "text": "x"}', '{"file_name": "a", "text": "y", "speaker": "bo"}']
+    make({"metadata.jsonl": "\n".join([*lines, "[" * 100_000])}, "a.wav")
+    utterances, [problem] = read()
+    assert [row.speaker for row in utterances] == [None, "bo"]
+    assert "nested too deeply" in problem.detail
+
+
+@pytest.mark.parametrize("labels", ["0 1", "1 2", "A B", "Left right", "0.0 1.0"])
+def test_a_tables_channels_are_understood_however_they_are_counted(labels):
+    make({"t.csv": "audio,text,channel\n" + "".join(f"a,x,{n}\n" for n in labels.split())})
+    record("a.wav", channels=2)
+    assert [row.channel for row in read("t.csv")[0]] == [0, 1]
+
+
+def test_a_channel_that_could_be_either_is_refused_unless_the_recording_is_mono():
+    make({"t.csv": "audio,text,channel\na,x,1\n", "u.csv": "audio,text,channel\na,x,agent\n"})
+    record("a.wav", channels=2)
+    with pytest.raises(AsrError, match="--first-channel"):
+        read("t.csv")
+    with pytest.raises(AsrError, match=r"'agent'.*--column channel="):
+        read("u.csv")
+    assert [read("t.csv", first_channel=n)[0][0].channel for n in (0, 1)] == [1, 0]
+    record("a.wav")
+    assert [read(name)[0][0].channel for name in ("t.csv", "u.csv")] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("files", "channels"),
+    [
+        ({"segments": "u r1 0 1 0\nv r1 0 1 1\n"}, [0, 1]),
+        ({"reco2file_and_channel": "r1 call A\nr2 call B\n"}, [0, 1]),
+        ({"reco2file_and_channel": "r1 call 1\nr2 call 2\n"}, [0, 1]),
+        ({"wav.scp": "r1 sox a.wav -t wav - remix 2 |\nr2 sph2pipe -c 1 a.wav |\n"}, [1, 0]),
+        (
+            {
+                "wav.scp": "r1 sox a.wav -c 1 -t wav - |\nr2 mono.wav\n",
+                "reco2file_and_channel": "r1 call A\nr2 call B\n",
+            },
+            [None, None],
+        ),
+    ],
+)
+def test_each_of_kaldis_ways_to_name_a_channel_is_honoured(files, channels):
+    usual = {"wav.scp": "r1 a.wav\nr2 a.wav\n", "segments": "u r1 0 1\nv r2 0 1\n"}
+    make({"text": "u x\nv y\n", **usual, **files})
+    record("a.wav", channels=2), record("mono.wav")
+    assert [row.channel for row in read()[0]] == channels
+
+
+def test_any_recording_counts_in_a_folder_and_other_files_are_counted(caplog):
+    caplog.set_level("INFO", "asr")
+    names = ["a.m4b", "b.m2ts", "c.mxf", "d.ac3", "e.gsm", "f.weba", "g.dat"]
+    make({f"{name[0]}.txt": "x" for name in names}, *names, "consent.pdf", "h.dat")
+    soundfile.write("g.dat", np.zeros(8000), 8000, format="WAV")
+    assert [name for name, _ in pairs()] == names
+    assert "passed over 2 other files (.pdf: 1, .dat: 1)" in caplog.text

@@ -9,14 +9,16 @@ from xml.etree.ElementTree import Element
 
 from asr.corpus.annotations.document import Annotation, Document, Media, Tier
 from asr.errors import AsrError
+from asr.limits import LINE_CHARACTERS
 from asr.text.characters import canonical
+from asr.text.files import line_too_long
 
 Span = tuple[float, float]
 
 
 def read_elan(path: Path) -> Document:
     try:
-        root = ElementTree.parse(path).getroot()
+        root = _parse(path)
         if root.tag != "ANNOTATION_DOCUMENT":
             raise ValueError(f"it holds <{root.tag}>")
         spans = _spans(root)
@@ -28,6 +30,17 @@ def read_elan(path: Path) -> Document:
         raise AsrError(f"{path}: not a sound ELAN file ({error} is missing)") from error
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise AsrError(f"{path}: not a sound ELAN file ({error})") from error
+
+
+def _parse(path: Path) -> Element:
+    """The file is read as bytes, since XML states its own encoding."""
+    parser = ElementTree.XMLParser()
+    with path.open("rb") as file:
+        for number, line in enumerate(iter(lambda: file.readline(LINE_CHARACTERS + 1), b""), 1):
+            if len(line) > LINE_CHARACTERS:
+                raise line_too_long(path, number)
+            parser.feed(line)
+    return parser.close()
 
 
 def _spans(root: Element) -> dict[str, Span]:

@@ -1,11 +1,16 @@
-"""Finding the recording of an annotation file whose links may be from another computer."""
+"""Finding an annotation file's recording, whose links may be stale, and each tier's channel."""
 
 import os
+import re
+from collections.abc import Mapping
 from pathlib import Path
 
-from asr.corpus.annotations.document import Document, Media
+from asr.corpus.annotations.document import Document, Media, Tier
+from asr.corpus.channels import first_unless_zero, resolve_channels
 from asr.corpus.readers.recordings import Recordings, comparable, format_rank
 from asr.errors import AsrError
+
+CHANNEL_NAME = re.compile(r"(left|right)(?:[ _-]?channel)?|ch(?:an|annel)?[ _-]?(\d+|[ab])", re.I)
 
 
 def find_media(document: Document, recordings: Recordings | None = None) -> Media:
@@ -24,6 +29,32 @@ def find_media(document: Document, recordings: Recordings | None = None) -> Medi
         f"{document.path}: found no recording called {' or '.join(names)}; "
         "put it beside this file, or name its folder with --audio-dir"
     )
+
+
+def tier_channels(
+    document: Document, media: Media, chosen: Mapping[str, str] = {}, first: int | None = None
+) -> dict[str, int | None]:
+    """By each tier's name, the channel that `chosen` gives it by pattern, or that it is named for.
+
+    Neither format stores a tier's channel. Both programs show channels counted from 1.
+    """
+    named = {tier.name: _channel_label(tier) for tier in document.tiers}
+    for pattern, label in chosen.items():
+        named |= {tier.name: label for tier in document.matching([pattern])}
+    labels = [named[tier.name] or named.get(document.root(tier), "") for tier in document.tiers]
+    channels = resolve_channels(
+        [(str(media.path), label) for label in labels],
+        first_unless_zero(labels) if first is None else first,
+        str(document.path),
+    )
+    return {tier.name: channel for tier, channel in zip(document.tiers, channels, strict=True)}
+
+
+def _channel_label(tier: Tier) -> str:
+    for name in (tier.name, tier.name.partition("@")[2], tier.participant or ""):
+        if found := CHANNEL_NAME.fullmatch(name):
+            return found[1] or found[2]
+    return ""
 
 
 def _origin(document: Document, path: Path) -> float:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from asr.corpus.annotations.document import Annotation, Document, Tier
+from asr.corpus.annotations.trigraphs import to_unicode
 from asr.errors import AsrError
 from asr.text.characters import canonical
 from asr.text.files import UTF8, read_text
@@ -22,7 +23,7 @@ def read_textgrid(path: Path, encoding: str = UTF8) -> Document:
     values = filter(None, COMMENT_OR_VALUE.findall(textgrid_source(path, encoding)))
     try:
         return Document(path, tuple(_interval_tiers(values)))
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise AsrError(f"{path}: not a sound TextGrid ({error})") from error
 
 
@@ -52,7 +53,7 @@ def _interval_tiers(values: Iterator[str]) -> Iterator[Tier]:
         return float(take(quoted=False))
 
     def label() -> str:
-        return canonical(take(quoted=True)[1:-1].replace('""', '"'))
+        return canonical(to_unicode(take(quoted=True)[1:-1].replace('""', '"')))
 
     if not label().startswith("ooTextFile") or label() != "TextGrid":
         raise ValueError('use "Save as text file" in Praat')

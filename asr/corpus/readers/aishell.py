@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from asr.corpus.manifest import Row, Utterance
-from asr.corpus.readers.keyed import read_entries
+from asr.corpus.readers.kaldi import read_entries
 from asr.corpus.readers.options import ReadOptions
 from asr.corpus.readers.recordings import Recordings
 from asr.errors import AsrError
@@ -23,7 +23,7 @@ def find_transcript(folder: Path) -> Path | None:
 
 def read_aishell(folder: Path, transcript: Path, options: ReadOptions) -> Iterator[Row]:
     recordings = Recordings(folder)
-    paths = {Path(name).stem: recordings.folder / name for name in recordings.names()}
+    paths = {Path(name).stem: recordings.folder / name for name in recordings.by_name.values()}
     if not paths:
         raise AsrError(f"{folder}: has no audio; unpack each speaker's archive in its wav folder")
     untranscribed = set(paths)

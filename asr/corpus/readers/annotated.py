@@ -3,18 +3,27 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from asr.corpus.annotations import Annotation, Document, Tier, find_media, read_annotations
+from asr.corpus.annotations import (
+    Annotation,
+    Document,
+    Tier,
+    find_media,
+    read_annotations,
+    tier_channels,
+)
 from asr.corpus.manifest import Problem, Row, Utterance
 from asr.corpus.readers.options import ReadOptions
 from asr.corpus.readers.recordings import Recordings
 from asr.corpus.subtitles.cleaning import one_line
 from asr.errors import AsrError
+from asr.limits import RECORDING_SECONDS
 
 Group = tuple[list[Annotation], list[Annotation]]  # Texts, and what translates them
 
 
-def read_annotated(folder: Path, files: Sequence[Path], options: ReadOptions) -> Iterator[Row]:
-    recordings = Recordings(options.audio_dir or folder)
+def read_annotated(
+    folder: Path, files: Sequence[Path], recordings: Recordings, options: ReadOptions
+) -> Iterator[Row]:
     for path in files:
         name = path.relative_to(folder).with_suffix("").as_posix()
         try:
@@ -28,6 +37,7 @@ def _rows(
 ) -> Iterator[Row]:
     pairs = _paired_tiers(document, options)
     media = find_media(document, recordings)
+    channels = tier_channels(document, media, options.tier_channels, options.first_channel)
     rows = []
     for texts, translations in pairs:
         tier = texts or translations
@@ -44,6 +54,10 @@ def _rows(
             if start + media.origin < 0:
                 yield Problem(origin, "malformed row", "starts before its recording")
                 continue
+            if not end + media.origin <= RECORDING_SECONDS:
+                detail = f"ends after the limit of {RECORDING_SECONDS:,} seconds"
+                yield Problem(origin, "malformed row", detail)
+                continue
             row = Utterance(
                 audio_filepath=str(media.path),
                 text=_joined(said),
@@ -52,6 +66,7 @@ def _rows(
                 duration=round(end - start, 7),
                 speaker=speaker,
                 translation=_joined(meant),
+                channel=channels[tier.name],
                 origin=origin,
             )
             rows.append(row)

@@ -2,18 +2,20 @@
 
 import glob
 import logging
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
+from asr.audio import is_media
 from asr.corpus import annotations
 from asr.corpus.manifest import Problem, Row, Utterance, read_rows
-from asr.corpus.readers import aishell, librispeech, sidecar
+from asr.corpus.readers import aishell, kaldi, librispeech, sidecar
 from asr.corpus.readers.annotated import read_annotated
-from asr.corpus.readers.kaldi import read_kaldi
 from asr.corpus.readers.options import ReadOptions
-from asr.corpus.readers.recordings import Recordings, comparable, is_audio, walk
+from asr.corpus.readers.recordings import Recordings, recording_key, walk
 from asr.corpus.readers.subtitled import Entry, read_subtitled
 from asr.corpus.readers.table import read_json_table, read_table
 from asr.corpus.subtitles import cues, tracks
@@ -28,67 +30,103 @@ KNOWN_TABLES = ("validated.tsv", "metadata.csv", "metadata.tsv", "metadata.jsonl
 logger = logging.getLogger("asr")
 
 
-def read_corpus(source: Path, options: ReadOptions) -> Iterator[Entry]:
-    return _read_folder(source, options) if source.is_dir() else _read_file(source, options)
+class Source(NamedTuple):
+    """A corpus that has been recognized. Nothing is read until `entries` is iterated."""
+
+    files: Sequence[Path]  # Those that hold its text and times
+    entries: Iterator[Entry]
 
 
-def _read_file(path: Path, options: ReadOptions) -> Iterator[Entry]:
+def find_corpus(path: Path, options: ReadOptions) -> Source:
+    if not path.exists():
+        raise AsrError(f"{path}: no such file or folder")
+    return _folder(path, options) if path.is_dir() else _file(path, options)
+
+
+def _file(path: Path, options: ReadOptions) -> Source:
     suffix = path.suffix.lower()
+    nearby = Recordings(options.audio_dir or path.parent)
     if path.name == "wav.scp":
-        return read_kaldi(path.parent, options)
+        return _kaldi(path.parent, options)
     if path.name.endswith(librispeech.TRANSCRIPT_SUFFIX):
-        return librispeech.read_librispeech([path], options)
+        return Source([path], librispeech.read_librispeech([path], options))
     if suffix in WORKBOOK_SUFFIXES:
         raise AsrError(f"{path}: save the sheet as CSV (UTF-8), and prepare that file")
     if suffix in annotations.SUFFIXES:
-        return read_annotated(path.parent, [path], options)
+        return Source([path], read_annotated(path.parent, [path], nearby, options))
     if suffix in cues.SUFFIXES:
-        return read_subtitled(path.parent, [path], [], options)
+        return Source([path], read_subtitled([path], [], nearby, options))
     if suffix in tracks.PICTURE_SUFFIXES:
         raise AsrError(f"{path}: {tracks.OCR_ADVICE}")
-    if is_audio(path.name):
-        return _read_recording(path, options)
+    if is_media(path):
+        beside = path.parent.glob(f"{glob.escape(path.stem)}.*")
+        files = sorted(file for file in beside if file.suffix.lower() in cues.SUFFIXES)
+        if not files and suffix not in tracks.CONTAINERS:
+            raise AsrError(f"{path}: is one recording; give the folder that holds it and its text")
+        recording = path.parent.resolve() / path.name
+        return Source([path, *files], read_subtitled(files, [recording], nearby, options))
     if suffix in JSON_SUFFIXES:
         has_other_keys = options.columns or path.name in KNOWN_TABLES
-        return (read_json_table if has_other_keys else _read_manifest)(path, options)
+        read = read_json_table if has_other_keys else _read_manifest
+        return Source([path], read(path, options))
     if path.name == "validated.tsv" and path.with_name("test.tsv").exists():
         logger.warning(f"{path} includes the rows of test.tsv; to keep them apart, use train.tsv")
-    return read_table(path, options)
+    return Source([path], read_table(path, options))
 
 
-def _read_recording(path: Path, options: ReadOptions) -> Iterator[Entry]:
-    beside = path.parent.glob(f"{glob.escape(path.stem)}.*")
-    files = sorted(file for file in beside if file.suffix.lower() in cues.SUFFIXES)
-    if not files and path.suffix.lower() not in tracks.CONTAINERS:
-        raise AsrError(f"{path}: is one recording; give the folder that holds it and its text")
-    return read_subtitled(path.parent, files, [path.parent.resolve() / path.name], options)
+def _kaldi(folder: Path, options: ReadOptions) -> Source:
+    return Source([folder / name for name in kaldi.FILES], kaldi.read_kaldi(folder, options))
 
 
-def _read_folder(folder: Path, options: ReadOptions) -> Iterator[Entry]:
+def _folder(folder: Path, options: ReadOptions) -> Source:
     if (folder / "wav.scp").exists():
-        return read_kaldi(folder, options)
+        return _kaldi(folder, options)
     if transcript := aishell.find_transcript(folder):
-        return aishell.read_aishell(folder, transcript, options)
+        return Source([transcript], aishell.read_aishell(folder, transcript, options))
 
     names = list(walk(folder))
+    if transcripts := _ending(folder, names, librispeech.TRANSCRIPT_SUFFIX):
+        return Source(transcripts, librispeech.read_librispeech(transcripts, options))
+    if tables := _ending(folder, names, *(f"/{name}" for name in KNOWN_TABLES)):
+        return Source(tables, chain.from_iterable(_file(t, options).entries for t in tables))
 
-    def ending(*suffixes: str) -> list[Path]:
-        return [folder / name for name in names if f"/{name}".lower().endswith(suffixes)]
+    tables = _ending(folder, names, *TABLE_SUFFIXES, "/wav.scp")
+    recordings = Recordings(options.audio_dir or folder)
+    if source := _beside_recordings(folder, names, recordings, bool(tables), options):
+        audio = [recordings.folder / name for name in recordings.files]
+        _report_passed_over(folder, names, source.files, recordings)
+        return Source([*source.files, *audio], source.entries)
+    # An earlier run may have left its manifest here, so manifests are the last resort.
+    workbooks = _ending(folder, names, *WORKBOOK_SUFFIXES)
+    match tables or workbooks or _ending(folder, names, *JSON_SUFFIXES):
+        case [table]:
+            return _file(table, options)
+        case []:
+            has_videos = any(name.lower().endswith(tracks.CONTAINERS) for name in recordings.files)
+            advice = tracks.OCR_ADVICE if has_videos else "`asr prepare --help` lists what is read"
+            raise AsrError(f"{folder}: found no transcripts; {advice}")
+        case several:
+            examples = ", ".join(map(str, several[:5]))
+            raise AsrError(f"{folder}: holds several corpora; name the one to read ({examples})")
 
-    if transcripts := ending(librispeech.TRANSCRIPT_SUFFIX):
-        return librispeech.read_librispeech(transcripts, options)
-    if tables := ending(*(f"/{name}" for name in KNOWN_TABLES)):
-        return chain.from_iterable(_read_file(table, options) for table in tables)
 
-    tables = ending(*TABLE_SUFFIXES, "/wav.scp")
-    audio = list(filter(is_audio, walk(options.audio_dir) if options.audio_dir else names))
+def _beside_recordings(
+    folder: Path, names: list[str], recordings: Recordings, has_tables: bool, options: ReadOptions
+) -> Source | None:
+    """The corpus, if it is one in which each recording has a file or a track of its own."""
+    audio = [recordings.folder / name for name in recordings.files]
+    videos = [path for path in audio if path.suffix.lower() in tracks.CONTAINERS]
+    textgrids, elan_files = _ending(folder, names, ".textgrid"), _ending(folder, names, ".eaf")
+    annotated = sorted({path.with_suffix(""): path for path in textgrids + elan_files}.values())
+    subtitles = _ending(folder, names, *cues.SUFFIXES)
     texts = sidecar.find_texts(names)
-    annotated = {path.with_suffix(""): path for path in ending(".textgrid") + ending(".eaf")}
-    subtitles = ending(*cues.SUFFIXES)
-    recordings = [(options.audio_dir or folder).resolve() / name for name in audio]
-    videos = [path for path in recordings if path.suffix.lower() in tracks.CONTAINERS]
-    as_annotations = read_annotated(folder, sorted(annotated.values()), options)
-    as_subtitles = read_subtitled(folder, subtitles, videos + recordings, options)
+
+    as_annotations = Source(annotated, read_annotated(folder, annotated, recordings, options))
+    as_subtitles = Source(subtitles, read_subtitled(subtitles, videos + audio, recordings, options))
+    as_sidecars = Source(
+        [folder / name for name in texts.values()],
+        sidecar.read_sidecars(folder, texts, recordings, options),
+    )
     if options.subtitles:
         return as_subtitles
     if annotated and (options.tiers or options.translation_tiers):
@@ -96,35 +134,46 @@ def _read_folder(folder: Path, options: ReadOptions) -> Iterator[Entry]:
 
     # The kind of file that most recordings have is the corpus. In a tie, the later kinds are
     # usually made from the earlier ones: exported from ELAN, or written by a forced aligner.
-    kinds: list[tuple[int, Iterator[Entry]]] = [
-        (len(ending(".eaf")), as_annotations),
+    kinds = [
+        (len(elan_files), as_annotations),
         (len(subtitles), as_subtitles),
-        (sum(comparable(n) in texts for n in audio), sidecar.read_sidecars(folder, texts, options)),
+        (sum(recording_key(name) in texts for name in recordings.files), as_sidecars),
         (len(annotated), as_annotations),
     ]
-    count, entries = max(kinds, key=lambda kind: min(kind[0], len(audio) or 1))
-    if count and (not tables or 2 * count > len(audio)):
-        return entries
-    if not tables and any(map(tracks.has_tracks, videos)):
-        return as_subtitles
-    # An earlier run may have left its manifest here, so manifests are the last resort.
-    match tables or ending(*WORKBOOK_SUFFIXES) or ending(*JSON_SUFFIXES):
-        case [table]:
-            return _read_file(table, options)
-        case []:
-            advice = tracks.OCR_ADVICE if videos else "`asr prepare --help` lists what can be read"
-            raise AsrError(f"{folder}: found no transcripts; {advice}")
-        case several:
-            examples = ", ".join(map(str, several[:5]))
-            raise AsrError(f"{folder}: holds several corpora; name the one to read ({examples})")
+    count, source = max(kinds, key=lambda kind: min(kind[0], len(audio) or 1))
+    if count and (not has_tables or 2 * count > len(audio)):
+        return source
+    return as_subtitles if not has_tables and any(map(tracks.has_tracks, videos)) else None
+
+
+def _ending(folder: Path, names: list[str], *suffixes: str) -> list[Path]:
+    return [folder / name for name in names if f"/{name}".lower().endswith(suffixes)]
+
+
+def _report_passed_over(
+    folder: Path, names: list[str], texts: Sequence[Path], recordings: Recordings
+) -> None:
+    read = set(texts)
+    others = [folder / name for name in sorted(set(names).difference(recordings.files))]
+    counts = Counter(path.suffix.lower() or "no extension" for path in others if path not in read)
+    if total := counts.total():
+        kinds = ", ".join(f"{suffix}: {count:,}" for suffix, count in counts.most_common(5))
+        logger.info(f"{folder}: passed over {total:,} other file{'s' * (total > 1)} ({kinds})")
 
 
 def _read_manifest(path: Path, options: ReadOptions) -> Iterator[Row]:
     moved = Recordings(options.audio_dir) if options.audio_dir else None
     for written, row in read_rows(path, options.encoding):
+        if isinstance(row, Utterance) and row.text == "":  # It may be only tags, and so no error.
+            row = replace(row, text=written["text"])
         if moved and isinstance(row, Utterance):
             try:
-                row = replace(row, audio_filepath=moved.find(str(written["audio_filepath"])))
+                row = replace(
+                    row,
+                    audio_filepath=moved.find(
+                        str(written.get("audio_filepath") or written["audio_filename"])
+                    ),
+                )
             except ValueError as error:
                 row = Problem(row.origin, "malformed row", str(error))
         yield row

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from asr.corpus.manifest import Row, Utterance
-from asr.corpus.readers.keyed import read_entries
+from asr.corpus.readers.kaldi import read_entries
 from asr.corpus.readers.options import ReadOptions
 from asr.corpus.readers.recordings import Recordings
 

@@ -14,5 +14,8 @@ class ReadOptions:
     audio_dir: Path | None = None
     tiers: Sequence[str] = ()  # Names or patterns, of tiers or of an ASS file's styles
     translation_tiers: Sequence[str] = ()
+    tier_channels: Mapping[str, str] = field(default_factory=dict)  # By a tier's name or pattern
+    first_channel: int | None = None  # What numbered channels count from, in a table or for tiers
+    audio_track: int | str | None = None
     subtitles: str | None = None  # The language, title or number of the subtitles to read
     retime: bool = True

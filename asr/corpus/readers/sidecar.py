@@ -22,12 +22,13 @@ def find_texts(names: Iterable[str]) -> dict[str, str]:
     }
 
 
-def read_sidecars(folder: Path, texts: dict[str, str], options: ReadOptions) -> Iterator[Row]:
-    recordings = Recordings(options.audio_dir or folder)
+def read_sidecars(
+    folder: Path, texts: dict[str, str], recordings: Recordings, options: ReadOptions
+) -> Iterator[Row]:
     unclaimed = dict(texts)
-    for name in recordings.names():
+    for key, name in recordings.by_name.items():
         path = str(recordings.folder / name)
-        text_name = unclaimed.pop(comparable(name), None)
+        text_name = unclaimed.pop(key, None) or unclaimed.pop(comparable(name), None)
         if text_name is None:
             yield Problem(path, "no text file", "has no text file of the same name")
             continue

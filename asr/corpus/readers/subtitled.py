@@ -3,16 +3,21 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+from asr.audio import open_source
 from asr.corpus.manifest import Problem, Row, SetAside, Utterance
 from asr.corpus.patterns import matching
 from asr.corpus.readers.options import ReadOptions
-from asr.corpus.readers.recordings import Recordings, comparable, is_audio, without_extension
-from asr.corpus.subtitles.cleaning import clean, one_line
-from asr.corpus.subtitles.cues import Cue
+from asr.corpus.readers.recordings import (
+    Recordings,
+    comparable,
+    has_media_suffix,
+    without_extension,
+)
+from asr.corpus.subtitles.cleaning import are_rolling, clean, one_line
+from asr.corpus.subtitles.cues import Cue, Episode
 from asr.corpus.subtitles.tracks import Track, choose_track, read_track
 from asr.errors import AsrError
 
@@ -22,32 +27,24 @@ MAX_DOUBLED_SHARE = 0.3
 logger = logging.getLogger("asr")
 
 
-@dataclass(frozen=True)
-class Episode:
-    """The rows of one recording, with times that are not yet to be trusted."""
-
-    cues: list[Utterance]
-
-
 Entry = Row | SetAside | Episode
 
 
 def read_subtitled(
-    folder: Path, files: Sequence[Path], recordings: Sequence[Path], options: ReadOptions
+    files: Sequence[Path], recordings: Sequence[Path], nearby: Recordings, options: ReadOptions
 ) -> Iterator[Entry]:
     """The episodes of these subtitle `files`, and of the `recordings` that they leave over.
 
     Of several copies of a recording, the first in the list is searched for tracks.
     """
-    nearby = Recordings(options.audio_dir or folder)
     tracks: dict[Path, list[Track]] = defaultdict(list)
     for file in files:
         # In `a.zh-TW.srt` the recording's name may end at either dot.
         parts = file.stem.split(".")
         names = [".".join(parts[:count]) for count in range(len(parts), 0, -1)]
         if recording := nearby.namesake(file, names):
-            labels = parts[without_extension(recording.name).count(".") + 1 :]
-            labels = [label for label in labels if not is_audio(f"_.{label}")]
+            labels = parts[recording.stem.count(".") + 1 :]
+            labels = [label for label in labels if not has_media_suffix(f"_.{label}")]
             tracks[recording].append(Track(file, tuple(labels)))
         else:
             yield Problem(str(file), "missing audio", "has no recording of the same name")
@@ -71,8 +68,10 @@ def _episode(
     track = choose_track(recording, files, options.subtitles)
     if len(files) > 1:
         logger.info(f"{recording}: reading the subtitles {track}")
-    cues, problems = read_track(track, recording, options.encoding)
-    spoken, dropped = clean(_of_styles(cues, options.tiers, track.path))
+    open_source(recording, track=options.audio_track)  # Tells the user of other audio tracks.
+    cues, problems = read_track(track, options.encoding)
+    cues = _of_styles(cues, options.tiers, track.path)
+    spoken, dropped = clean(cues)
     yield from problems
 
     def as_row(cue: Cue) -> Utterance:
@@ -83,6 +82,7 @@ def _episode(
             offset=round(max(0, cue.start), 3),
             duration=round(max(0, cue.end - max(0, cue.start)), 3),
             speaker=cue.speaker,
+            audio_track=options.audio_track,
             origin=f"{track.path}, cue {cue.number}",
         )
 
@@ -91,7 +91,7 @@ def _episode(
     yield from (SetAside(row, "has no length") for row in rows if not row.duration)
     if not (rows := [row for row in rows if row.duration]):
         raise AsrError(f"{track.path}: has no cues with spoken text")
-    yield Episode(rows)
+    yield Episode(rows, are_rolling(cues))
 
 
 def _of_styles(cues: list[Cue], patterns: Sequence[str], path: Path) -> list[Cue]:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import pairwise
 
 from asr.corpus.subtitles.cues import Cue
 from asr.text.characters import canonical
@@ -38,13 +39,22 @@ NAME = re.compile(r"^([^\W\d][\w .'’#-]{0,24}?) ?[:：](?!\d)\s*", re.MULTILIN
 # Unless it is in capitals, what precedes a colon is a name only if it comes this often.
 LEAST_NAME_COUNT = 3
 UNCASED_NAME = re.compile(r"\w{1,3}[^\W說说道問问是]")
+# A meeting's transcript puts a display name, which can be nearly anything, before each cue.
+LABEL = re.compile(r"(?:<[^<>]*>)*([^\s:：<>\[♪-][^:：?!？！。\n<>]{0,63}?) ?(?::\s+|：\s*)")
+LABEL_ASIDE = re.compile(r"\s*[(（][^\d()（）]*[)）]")  # Pronouns, or how a line is said
+REPORTS_SPEECH = tuple("說说道問问是")
+LEAST_LABELLED_SHARE = 0.7
 
 # Cues this close together are one display that changes.
 TOUCHING_SECONDS = 0.05
+# Captions roll if this share of them stay on the screen under or above the next.
+LEAST_ROLLING_SHARE = 0.3
 
 
 def clean(cues: Sequence[Cue]) -> tuple[list[Cue], list[tuple[Cue, str]]]:
     """The cues with their spoken text alone, and those that have none, each with the reason."""
+    is_staggered = _are_staggered(cues)
+    cues = _without_labels(_ended_at_next(cues) if is_staggered else cues)
     positioned = _seconds(cue for cue in cues if POSITION.search(cue.text))
     position_is_sign = positioned < MAX_POSITIONED_SHARE * _seconds(cues)
     names = _speaker_names(cues)
@@ -58,16 +68,75 @@ def clean(cues: Sequence[Cue]) -> tuple[list[Cue], list[tuple[Cue, str]]]:
         ):
             dropped.append((plain, "a sign or a song"))
         elif lines := _spoken_lines(plain.text, names):
-            voices = set(VOICE.findall(cue.text))
-            speaker = voices.pop() if len(voices) == 1 else cue.speaker
+            speaker = _speaker(cue, names)
             spoken.append(replace(cue, text="\n".join(lines), speaker=speaker))
         elif plain.text:
             dropped.append((plain, "no spoken text"))
-    return _without_repeats(spoken), dropped
+    return spoken if is_staggered else _without_repeats(spoken), dropped
+
+
+def are_rolling(cues: Sequence[Cue]) -> bool:
+    """Whether each line stays on the screen while the next is said, as in automatic captions."""
+    shown = [lines for cue in cues if (lines := _plain(cue.text).splitlines())]
+    rolled = sum(len(later) > 1 and later[0] == earlier[-1] for earlier, later in pairwise(shown))
+    return _are_staggered(cues) or rolled > LEAST_ROLLING_SHARE * len(shown)
 
 
 def one_line(text: str) -> str:
     return reduce(lambda text, line: text + separator(text, line) + line, text.split("\n"))
+
+
+def _are_staggered(cues: Sequence[Cue]) -> bool:
+    """Whether captions roll by lasting until the one after next begins."""
+    count = sum(
+        first.start < second.start < first.end - TOUCHING_SECONDS
+        and abs(first.end - third.start) <= TOUCHING_SECONDS
+        for first, second, third in zip(cues, cues[1:], cues[2:], strict=False)
+    )
+    return count > LEAST_ROLLING_SHARE * len(cues)
+
+
+def _ended_at_next(cues: Sequence[Cue]) -> list[Cue]:
+    ended = [
+        replace(cue, end=later.start) if cue.start < later.start < cue.end else cue
+        for cue, later in pairwise(cues)
+    ]
+    return [*ended, cues[-1]]
+
+
+def _without_labels(cues: Sequence[Cue]) -> Sequence[Cue]:
+    """Where most cues begin with a label and a colon, the label is the speaker."""
+    matches = [LABEL.match(cue.text) for cue in cues]
+    counts = Counter(found[1] for found in matches if found)
+    names = {label for label, count in counts.items() if _is_display_name(label, count)}
+    labelled = sum(counts[name] for name in names)
+    if labelled < max(2, LEAST_LABELLED_SHARE * len(cues)):
+        return cues
+    return [
+        replace(cue, text=cue.text[found.end() :], speaker=_plain(LABEL_ASIDE.sub("", found[1])))
+        if found and found[1] in names
+        else cue
+        for cue, found in zip(cues, matches, strict=True)
+    ]
+
+
+def _is_display_name(label: str, count: int) -> bool:
+    words = LABEL_ASIDE.sub("", label).split()
+    if not words or label.endswith(REPORTS_SPEECH):
+        return False
+    is_sentence = len(words) > 4 or (len(words) > 2 and words[0].istitle() and words[-1].islower())
+    return count > 1 or not is_sentence
+
+
+def _speaker(cue: Cue, names: set[str]) -> str | None:
+    if len(voices := set(VOICE.findall(cue.text))) == 1:
+        return voices.pop()
+    turns = [turn for turn in _turns(_plain(cue.text)) if turn]
+    named = [name for turn in turns for name in NAME.findall(turn) if name in names]
+    if len(turns) > 1 and named:
+        return None  # The cue passes to someone else.
+    is_one_named_turn = len(turns) == len(named) == 1 and turns[0].startswith(named[0])
+    return cue.speaker or (named[0] if is_one_named_turn else None)
 
 
 def _seconds(cues: Iterable[Cue]) -> float:
@@ -118,7 +187,7 @@ def _without_repeats(cues: Sequence[Cue]) -> list[Cue]:
         lines = cue.text.split("\n")
         follows = kept and kept[-1].start <= cue.start <= kept[-1].end + TOUCHING_SECONDS
         repeated = max(n for n in range(len(lines) + 1) if not n or lines[:n] == shown[-n:])
-        new = lines[repeated:] if follows else lines
+        new = lines[repeated:] if follows and _may_be_one(cue, kept[-1]) else lines
         shown = lines
         if not new:
             kept[-1] = replace(kept[-1], end=max(kept[-1].end, cue.end))
@@ -127,3 +196,7 @@ def _without_repeats(cues: Sequence[Cue]) -> list[Cue]:
         else:
             kept.append(replace(cue, text="\n".join(new)))
     return kept
+
+
+def _may_be_one(cue: Cue, other: Cue) -> bool:
+    return cue.speaker == other.speaker or None in (cue.speaker, other.speaker)

@@ -10,7 +10,7 @@ import pysubs2
 from pysubs2.formats.subrip import SubripFormat
 from pysubs2.formats.webvtt import WebVTTFormat
 
-from asr.corpus.manifest import Problem
+from asr.corpus.manifest import Problem, Utterance
 from asr.errors import AsrError
 from asr.text.files import read_text
 
@@ -19,7 +19,7 @@ SUFFIXES = (".srt", ".vtt", ".ass", ".ssa")
 # pysubs2 would take a line with two of WebVTT's word times for the start of a cue.
 WORD_TIME = re.compile(r"<\d[\d:.]+>")
 # It also leaves a cue whose times it cannot read in the text of the cue before.
-UNREAD_TIMES = re.compile(r"^(?:\d+\s*\n)?(.*\d:\d.*-+>.*\d:\d.*)", re.MULTILINE)
+UNREAD_TIMES = re.compile(r"^(?:\d+\s*\n)?(?=.{0,200}$)(.*\d:\d.*-+>.*\d:\d.*)", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +30,14 @@ class Cue:
     text: str
     style: str = ""
     speaker: str | None = None
+
+
+@dataclass(frozen=True)
+class Episode:
+    """The rows of one recording, with times that are not yet to be trusted."""
+
+    cues: list[Utterance]
+    is_rolling: bool = False  # As automatic captions are, whose lines end in mid-sentence
 
 
 def read_cues(path: Path, encoding: str) -> tuple[list[Cue], list[Problem]]:

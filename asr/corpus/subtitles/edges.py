@@ -1,10 +1,11 @@
-"""Moving the edges of cues into the pauses nearby, so that no word is cut."""
+"""How the edges of cues lie against the pauses in speech, and moving them so no word is cut."""
 
 from itertools import pairwise
 
 import numpy as np
 
 from asr.corpus.subtitles.matching import Floats, Spans
+from asr.vad.frames import runs
 
 SPEECH_PROBABILITY = 0.5
 # Bounds on the spread: how far the edges of an episode's cues tend to be from where they belong.
@@ -20,10 +21,16 @@ LENGTH_WEIGHT = 0.5
 # Cues that overlap by more than this share of the shorter one are two people speaking at once.
 MAX_OVERLAP_SHARE = 0.5
 
+# An edge this near to a pause, or to speech, is at it, within a detector's and a captioner's error.
+NEAR_SECONDS = 0.3
+# Captions that are in time start deep in a pause at most this often, against those timed by chance.
+MAX_SHARE_OF_CHANCE = 0.25
+LEAST_GAPLESS_SHARE, LEAST_COVERED_SHARE, LEAST_SHARE_AT_PAUSES = 0.7, 0.95, 0.6
+
 
 def find_pauses(speech: Floats, frame_seconds: float) -> Spans:
     """The first and the last pause run on for ever."""
-    changes = np.flatnonzero(np.diff(speech > SPEECH_PROBABILITY, prepend=False, append=False))
+    changes = runs(speech > SPEECH_PROBABILITY).ravel()
     return np.concatenate([[-np.inf], changes * frame_seconds, [np.inf]]).reshape(-1, 2)
 
 
@@ -32,8 +39,44 @@ def speech_seconds(spans: Spans, pauses: Spans) -> Floats:
     changes = pauses.flatten()[1:-1]
     if not changes.size:
         return np.zeros(len(spans))
-    heard = np.diff(changes, prepend=0) * (np.arange(len(changes)) % 2)
-    return np.diff(np.interp(spans, changes, heard.cumsum()))[:, 0]
+    spoken = np.diff(changes, prepend=0) * (np.arange(len(changes)) % 2)
+    return np.diff(np.interp(spans, changes, spoken.cumsum()))[:, 0]
+
+
+def start_in_speech(spans: Spans, pauses: Spans) -> bool:
+    """Whether cues start in speech or just before it, far more often than by chance."""
+    starts = spans[:, 0]
+    deep = pauses + np.array([NEAR_SECONDS / 2, -NEAR_SECONDS])
+    deep = deep[deep[:, 0] < deep[:, 1]]
+    # A first cue is often put at 0, and chance says nothing of those that outlast the speech.
+    in_pauses = np.sum(np.searchsorted(deep.ravel(), starts[1:]) % 2)
+    inner = np.diff(deep[1:-1].clip(starts.min(), starts.max())).sum()
+    by_chance = len(starts) * inner / max(np.ptp(starts), 1)
+    return bool(in_pauses <= MAX_SHARE_OF_CHANCE * by_chance)
+
+
+def cover_speech_without_gaps(spans: Spans, pauses: Spans) -> bool:
+    """Whether most cues run straight into the next, and nearly all the speech lies in one."""
+    is_gapless = np.abs(spans[1:, 0] - spans[:-1, 1]) < NEAR_SECONDS
+    spoken = np.sum(pauses[1:, 0] - pauses[:-1, 1])
+    is_covered = speech_seconds(spans, pauses).sum() >= LEAST_COVERED_SHARE * spoken
+    return bool(is_covered and is_gapless.sum() >= LEAST_GAPLESS_SHARE * max(1, len(is_gapless)))
+
+
+def break_at_pauses(spans: Spans, pauses: Spans) -> bool:
+    """Whether most cues start at a pause. Those that are NaN do not."""
+    starts = np.nan_to_num(spans[:, 0])
+    closes = pauses[np.searchsorted(pauses[:, 0], starts + NEAR_SECONDS) - 1, 1]
+    is_near = np.isfinite(spans[:, 0]) & (starts <= closes + NEAR_SECONDS)
+    return bool(is_near.mean() >= LEAST_SHARE_AT_PAUSES)
+
+
+def without_trailing_pauses(spans: Spans, pauses: Spans) -> Spans:
+    """A caption stays up through the silence after its words."""
+    starts, ends = spans.T
+    opens, closes = pauses[np.searchsorted(pauses[:, 0], ends) - 1].T
+    trails = (starts < opens) & (ends <= closes + NEAR_SECONDS / 2)
+    return np.c_[starts, np.where(trails, np.minimum(ends, opens + LONG_PAUSE_SECONDS), ends)]
 
 
 def move_to_pauses(spans: Spans, pauses: Spans) -> Spans:

@@ -7,13 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from asr.audio import SAMPLE_RATE, DamagedAudioError, stream_audio
+from asr.audio import SAMPLE_RATE, Clip, DamagedAudioError, stream_audio
 from asr.corpus.lengths import Length
 from asr.corpus.manifest import Problem, Row, SetAside, Utterance
 from asr.corpus.subtitles import edges, shifts
+from asr.corpus.subtitles.cues import Episode
 from asr.corpus.subtitles.matching import Floats, Spans
 from asr.errors import AudioError
 from asr.vad import silero
+from asr.vad.frames import FRAME_LENGTH, FRAME_SECONDS
 
 # With fewer of its cues placed than this, what did match is likely to be chance.
 LEAST_PLACED_SHARE = 0.5
@@ -24,13 +26,12 @@ LEAST_SPEECH_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Retimed:
-    recording: str
     rows: list[Row | SetAside]
     length: Length  # Kept so that the recording is decoded only once
-    account: str  # What was done, in a line
+    summary: str  # What was done, in a line
 
 
-def retime_all(episodes: Sequence[Sequence[Utterance]]) -> Iterator[Retimed]:
+def retime_all(episodes: Sequence[Episode]) -> Iterator[Retimed]:
     """Each core takes whole episodes, because the voice detector gains little from threads."""
     threads = torch.get_num_threads()
     pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
@@ -41,21 +42,21 @@ def retime_all(episodes: Sequence[Sequence[Utterance]]) -> Iterator[Retimed]:
         torch.set_num_threads(threads)
 
 
-def retime(cues: Sequence[Utterance]) -> Retimed:
-    """`cues` are those of one recording, in the order in which they are spoken."""
-    recording = cues[0].audio_filepath
-    speech, length = _listen(recording)
+def retime(episode: Episode) -> Retimed:
+    """Its cues are in the order in which they are spoken."""
+    cues, path = episode.cues, episode.cues[0].audio_filepath
+    speech, length = _speech_probabilities(cues[0].recording)
     rows: list[Row | SetAside] = []
     if length.error:
-        rows.append(Problem(recording, "unreadable audio", length.error))
+        rows.append(Problem(path, "unreadable audio", length.error))
     if not speech.size and rows:
-        return Retimed(recording, rows, length, "cannot be read")
+        return Retimed(rows, length, "cannot be read")
 
     given = np.array([(cue.offset, cue.offset + (cue.duration or 0)) for cue in cues])
-    placement = shifts.place(given, speech, silero.FRAME_SECONDS)
-    placed = np.flatnonzero(np.isfinite(placement.spans[:, 0]))
-    pauses = edges.find_pauses(speech, silero.FRAME_SECONDS)
-    spans = edges.move_to_pauses(placement.spans[placed], pauses).clip(0, length.seconds)
+    pauses = edges.find_pauses(speech, FRAME_SECONDS)
+    spans, correction = fit_spans(given, speech, pauses, is_rolling=episode.is_rolling)
+    placed = np.flatnonzero(np.isfinite(spans[:, 0]))
+    spans = spans[placed].clip(0, length.seconds)
     least = np.maximum(LEAST_SPEECH_SECONDS, LEAST_SPEECH_SHARE * np.diff(spans)[:, 0])
     is_spoken = edges.speech_seconds(spans, pauses) >= least
     if is_spoken.sum() < LEAST_PLACED_SHARE * len(cues) and not length.error:
@@ -63,18 +64,42 @@ def retime(cues: Sequence[Utterance]) -> Retimed:
             "its subtitles do not follow its speech; see whether they are another episode's, "
             "or take their times as they are with --no-retime"
         )
-        rows.append(Problem(recording, "subtitles that do not match", detail))
+        rows.append(Problem(path, "subtitles that do not match", detail))
         rows += [SetAside(cue, "its episode does not match") for cue in cues]
-        return Retimed(recording, rows, length, "does not match its subtitles")
+        return Retimed(rows, length, "does not match its subtitles")
 
     fitted: list[Utterance | SetAside] = [SetAside(cue, "matches no speech") for cue in cues]
     for index, (start, end) in zip(placed[is_spoken], spans[is_spoken].tolist(), strict=True):
         fitted[index] = replace(cues[index], offset=round(start, 3), duration=round(end - start, 3))
-    account = f"{is_spoken.sum():,} of {len(cues):,} cues kept, {_correction(given, placement)}"
-    return Retimed(recording, [*rows, *fitted], length, account)
+    summary = f"{is_spoken.sum():,} of {len(cues):,} cues kept, {correction}"
+    return Retimed([*rows, *fitted], length, summary)
 
 
-def _listen(recording: str) -> tuple[Floats, Length]:
+def fit_spans(
+    given: Spans, speech: Floats, pauses: Spans, *, is_rolling: bool = False
+) -> tuple[Spans, str]:
+    """Where each cue belongs, or NaN if nowhere, and what was done.
+
+    Shifts are found by the pauses between cues. Captions that break wherever a line is full have
+    none, and a move to the nearest pause would hand a row its neighbour's words. So their times
+    stand, as long as they are consistent with the speech.
+    """
+    as_given = edges.without_trailing_pauses(given, pauses), "taken as timed, having no pauses"
+    is_consistent = edges.start_in_speech(given, pauses)
+    if is_rolling and is_consistent:
+        return as_given
+    placement = shifts.place(given, speech, FRAME_SECONDS)
+    placed = np.isfinite(placement.spans[:, 0])
+    if is_consistent and edges.cover_speech_without_gaps(given, pauses):
+        is_shifted = np.mean(placed & (placement.spans != given)[:, 0]) >= LEAST_PLACED_SHARE
+        if not is_shifted and not edges.break_at_pauses(placement.spans, pauses):
+            return as_given
+    spans = placement.spans.copy()
+    spans[placed] = edges.move_to_pauses(spans[placed], pauses)
+    return spans, _correction(given, placement)
+
+
+def _speech_probabilities(recording: str | Clip) -> tuple[Floats, Length]:
     """The probability of speech in each frame, up to any damage."""
     parts, sample_count, error = [np.zeros(0, np.float32)], 0, None
     try:
@@ -85,7 +110,7 @@ def _listen(recording: str) -> tuple[Floats, Length]:
         error = str(failure)
         sound_seconds = failure.seconds if isinstance(failure, DamagedAudioError) else 0
         sample_count = min(sample_count, round(sound_seconds * SAMPLE_RATE))
-    speech = np.concatenate(parts)[: -(-sample_count // silero.FRAME_LENGTH)]
+    speech = np.concatenate(parts)[: -(-sample_count // FRAME_LENGTH)]
     return speech, Length(sample_count / SAMPLE_RATE, error)
 
 

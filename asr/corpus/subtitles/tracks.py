@@ -1,7 +1,7 @@
 """The subtitles that a recording has, in files beside it or inside it, and choosing among them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import av
@@ -15,7 +15,10 @@ from asr.corpus.subtitles.cues import SUFFIXES, Cue, read_cues
 from asr.errors import AsrError
 
 # The containers that can carry subtitles.
-CONTAINERS = (".mkv", ".mka", ".webm", ".mp4", ".m4v", ".mov", ".ts", ".mts", ".mpg", ".mpeg")
+CONTAINERS = (
+    *(".mkv", ".mka", ".webm", ".mp4", ".m4v", ".mov", ".3gp"),
+    *(".ts", ".mts", ".m2ts", ".m2t", ".mpg", ".mpeg", ".vob"),
+)
 PICTURE_SUFFIXES = (".sup", ".idx")
 OCR_ADVICE = (
     "subtitles that are pictures need an OCR tool first, such as Subtitle Edit for a track or "
@@ -91,29 +94,23 @@ def choose_track(recording: Path, files: Sequence[Track], wanted: str | None) ->
     raise AsrError(f"{recording}: {fault}; name one of {names} with --subtitles")
 
 
-def read_track(track: Track, recording: Path, encoding: str) -> tuple[list[Cue], list[Problem]]:
-    """The cues, timed from the start of the sound, which may come after that of the picture."""
-    cues, problems = read_cues(track.path, encoding) if track.stream is None else ([], [])
-    if recording.suffix.lower() not in CONTAINERS:
-        return cues, problems
-    with ffmpeg.open_file(recording) as container:
-        sound = container.streams.audio[0]
-        delay = float((sound.start_time or 0) * (sound.time_base or 0))
-        if track.stream is not None:
-            cues = _decode(container, track)
-        elif sound.start_time is not None:
-            delay -= (container.start_time or 0) / av.time_base
-    return [replace(cue, start=cue.start - delay, end=cue.end - delay) for cue in cues], problems
+def read_track(track: Track, encoding: str) -> tuple[list[Cue], list[Problem]]:
+    """The cues, on the clock that a player shows."""
+    if track.stream is None:
+        return read_cues(track.path, encoding)
+    with ffmpeg.open_file(track.path) as container:
+        return _decode(container, track), []
 
 
 def _decode(container: InputContainer, track: Track) -> list[Cue]:
     """FFmpeg gives every kind of text track as ASS events."""
     cues: list[Cue] = []
+    origin = ffmpeg.clock_origin(container)
     try:
         for packet in container.demux(container.streams[track.stream or 0]):
             if packet.pts is None or packet.time_base is None:
                 continue
-            start = float(packet.pts * packet.time_base)
+            start = float(packet.pts * packet.time_base) - origin
             end = start + float((packet.duration or 0) * packet.time_base)
             for event in packet.decode():
                 if isinstance(event, AssSubtitle):

@@ -110,3 +110,37 @@ def test_a_name_that_keeps_coming_before_a_colon_is_a_speaker():
 def test_rolling_lines_are_taken_once_but_a_line_said_again_is_kept():
     assert spoken("one", "one\ntwo", "two", "two\nthree", gap=0) == ["one", "two", "three"]
     assert spoken("No.", "No.") == ["No.", "No."]
+
+
+@pytest.mark.parametrize(
+    ("label", "speaker"),
+    [
+        ("Pat McSample", "Pat McSample"),
+        ("sam tester", "sam tester"),
+        ("Lee Demo (she/her)", "Lee Demo"),
+        ("Demo, Lee", "Demo, Lee"),
+        ("iPhone (2)", "iPhone (2)"),
+        ("15550100", "15550100"),
+        ("王小明", "王小明"),
+    ],
+)
+def test_in_a_meeting_the_name_before_each_cue_is_its_speaker(label, speaker):
+    texts = ["Ann: Yes.", f"{label}: Yes.", "Ann: One thing: it is 10:30."]
+    cues, _ = clean([Cue(n, n, n + 1, text) for n, text in enumerate(texts)])
+    assert [(cue.speaker, cue.text) for cue in cues] == [
+        ("Ann", "Yes."),
+        (speaker, "Yes."),
+        ("Ann", "One thing: it is 10:30."),
+    ]
+
+
+def test_a_caption_that_lasts_until_the_one_after_next_ends_with_its_own_words():
+    texts = ["one", "no", "no", "[Music]", "five", "six"]
+    cues, _ = clean([Cue(n, n, n + 2, text) for n, text in enumerate(texts)])
+    assert [(cue.start, cue.end, cue.text) for cue in cues] == [
+        (0, 1, "one"),
+        (1, 2, "no"),
+        (2, 3, "no"),
+        (4, 5, "five"),
+        (5, 7, "six"),
+    ]
