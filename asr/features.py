@@ -1,4 +1,4 @@
-"""From samples to normalized log-mel frames, one way for training and for inference."""
+"""Front ends: from samples to what an encoder reads, one way for training and for inference."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from asr.config import PositiveCount
 
@@ -91,8 +92,7 @@ class LogMel(FrontEnd):
         return (spectrum.real.square() + spectrum.imag.square()) @ self.filters.T
 
     def _centered(self, log_mel: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        counts = lengths.to(log_mel.device, non_blocking=True)[:, None, None]
-        real = torch.arange(log_mel.shape[1], device=log_mel.device)[:, None] < counts
+        counts, real = _real_frames(log_mel, lengths)
         peak = log_mel.amax(2, keepdim=True).masked_fill(~real, -torch.inf).amax(1, keepdim=True)
         log_mel = torch.maximum(log_mel, peak - DYNAMIC_RANGE)
         if self.config.centering == "none":
@@ -103,6 +103,35 @@ class LogMel(FrontEnd):
         loudness = log_mel.mean(2, keepdim=True)
         weights = (2 * loudness).masked_fill(~real, -torch.inf).softmax(1)
         return log_mel - (weights * loudness).sum(1, keepdim=True), real
+
+
+class Waveform(FrontEnd):
+    """The samples themselves, as (batch, samples, 1)."""
+
+    hop_length = 1
+    floor: Tensor
+
+    def __init__(self, *, standardizes: bool) -> None:
+        super().__init__()
+        self.config, self.standardizes = FeatureConfig(mels=1, centering="none"), standardizes
+        self.register_buffer("floor", torch.tensor(1e-7), persistent=False)  # Of the variance
+
+    def extract(self, clips: Sequence[NDArray[np.float32]]) -> tuple[Tensor, Tensor]:
+        samples = pad_sequence([torch.tensor(np.ascontiguousarray(own)) for own in clips], True)
+        return samples[:, :, None].to(self.floor.device), torch.tensor(list(map(len, clips)))
+
+    def normalize(self, samples: Tensor, lengths: Tensor) -> Tensor:
+        if not self.standardizes:
+            return samples
+        counts, real = _real_frames(samples, lengths)
+        centered = (samples - samples.sum(1, keepdim=True) / counts) * real
+        return centered * (centered.square().sum(1, keepdim=True) / counts + self.floor).rsqrt()
+
+
+def _real_frames(frames: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """How many each clip has, (batch, 1, 1), and which they are, (batch, frames, 1)."""
+    counts = lengths.to(frames.device, non_blocking=True)[:, None, None]
+    return counts, torch.arange(frames.shape[1], device=frames.device)[:, None] < counts
 
 
 def mel_corners_hz(mels: int) -> NDArray[np.float64]:

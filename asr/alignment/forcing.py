@@ -37,7 +37,7 @@ class Follower:
     def __init__(
         self, recognizer: Recognizer, options: Options, text: Text, hearing: Hearing
     ) -> None:
-        self.recognizer, self.model = recognizer, recognizer.model
+        self.recognizer, self.model = recognizer, recognizer.model.for_language(options.language)
         self.options, self.text, self.hearing = options, text, hearing
         self.spellings = _spellings(self.model, text, options)
         self.most_tokens = FULLEST_DECODER * self.model.network.config.decoder_positions or np.inf

@@ -39,6 +39,10 @@ class Judge:
             self.options = resolve_options(self.model, {"task": task, "language": known})
         except AsrError as error:
             raise AsrError(f"{name}: cannot judge this text: {error}") from error
+        self.model, self.running = (
+            self.model.for_language(self.options.language),
+            recognizer.running,
+        )
 
     def sift(self, rows: Sequence[Utterance]) -> tuple[list[Utterance], list[SetAside]]:
         """The rows that fit, with any that are too long for the model, and those that do not."""
@@ -50,7 +54,8 @@ class Judge:
             return list(rows), []
         logger.info(f"Reading {len(judged):,} rows with {self.name}")
         batches = np.array_split(np.arange(len(judged)), -(-len(judged) // BATCH_ROWS))
-        losses = [self._losses([judged[index] for index in batch]) for batch in batches]
+        with self.running():
+            losses = [self._losses([judged[index] for index in batch]) for batch in batches]
         own, other, third = np.concatenate(losses, axis=1)
         threshold = gain_threshold(other - own, other - third)
         if threshold is None:

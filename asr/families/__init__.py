@@ -1,1 +1,29 @@
-"""The kinds of model that run on our classes, each in its own folder."""
+"""The kinds of model that run on our classes. Each is a package in this folder.
+
+Its `__init__` imports no torch, and has what `Family` lists.
+"""
+
+import pkgutil
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, cast
+
+if TYPE_CHECKING:
+    from asr.families.base import SpeechModel
+
+
+class Family(Protocol):
+    NAME: str  # For messages
+    SHORT_NAMES: Mapping[str, str]  # Names that stand for Hugging Face ids
+
+    def recognizes(self, config: Mapping[str, Any]) -> bool:
+        """Whether a folder with this config.json holds one of its models."""
+
+    def load(self, folder: Path) -> "SpeechModel":
+        """The model as it is stored."""
+
+
+def all_families() -> list[Family]:
+    names = (module.name for module in pkgutil.iter_modules(__path__) if module.ispkg)
+    return [cast(Family, import_module(f"{__name__}.{name}")) for name in names]

@@ -102,6 +102,10 @@ class SpeechModel:
             raise AsrError(f"this model was trained to {self.task} and cannot {task}")
         return {"ctc_weight": float(self.network.decoder is None and self.ctc_writes(task))}
 
+    def for_language(self, language: str | None) -> Self:
+        """The model that writes this language, for a family with weights of its own for each."""
+        return self
+
     def padded_length(self, sample_count: int, mode: PaddingMode) -> int:
         """The samples that the encoder reads for a clip of this many."""
         return sample_count

@@ -101,6 +101,13 @@ def token_ids(table: object, path: Path) -> dict[str, int]:
     return table
 
 
+def preprocessor_table(folder: Path) -> dict[str, Any]:
+    """The feature extractor's settings, which transformers 5 saves among its processor's."""
+    nested = read_json(folder / "processor_config.json", optional=True).get("feature_extractor")
+    own = read_json(folder / "preprocessor_config.json", optional=True)
+    return nested if isinstance(nested, dict) else own
+
+
 def weight_files(folder: Path, names: Collection[str] | None = None) -> list[str]:
     """The files that make up one copy of the weights, whether or not all of them are there.
 
@@ -162,6 +169,18 @@ def read_tensors(path: Path) -> dict[str, "Tensor"]:
                 "overflowed float16; use an earlier checkpoint or another model"
             )
     return tensors
+
+
+def stacked_projections(weights: dict[str, "Tensor"]) -> dict[str, "Tensor"]:
+    """The weights, with each `attention`'s q_proj, k_proj and v_proj as our one layer."""
+    import torch
+
+    for name in [name for name in weights if ".attention.q_proj." in name]:
+        parts = [name.replace("q_proj", f"{part}_proj") for part in "qkv"]
+        if len({weights[part].shape if part in weights else None for part in parts}) == 1:
+            stack = torch.cat([weights.pop(part) for part in parts])
+            weights[name.replace("q_proj", "layer.query_key_value")] = stack
+    return weights
 
 
 def check_shapes(

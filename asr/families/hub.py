@@ -11,14 +11,14 @@ from pathlib import Path
 from asr import atomic
 from asr.config import suggestion
 from asr.errors import AsrError
-from asr.families import whisper
+from asr.families import all_families
 from asr.families.files import check_layout, weight_files
 
 logger = logging.getLogger(__name__)
 
 # The smallest Whisper that is sound in many languages. It translates, and is quick on a laptop.
 DEFAULT_MODEL = "small"
-SHORT_NAMES = {**whisper.SHORT_NAMES}
+SHORT_NAMES = {name: id for family in all_families() for name, id in family.SHORT_NAMES.items()}
 
 # All that a model needs beside its weights. The JSON files left out are the Trainer's logs.
 _SMALL_FILES = r"(?!trainer_state|.*_results\.).*\.json|merges\.txt|features\.safetensors"

@@ -23,7 +23,7 @@ from asr.plotting.attention_maps import Kind, attention_maps
 from asr.plotting.canvas import canvas
 from asr.plotting.excerpt import Excerpt
 from asr.transcription.decoding import DecodingRequest, decode
-from asr.transcription.options import resolve_options
+from asr.transcription.options import Options, resolve_options
 from asr.transcription.recognizer import Recognizer
 from asr.vad.windows import Window
 
@@ -57,12 +57,14 @@ def plot_attention(
     selection: Selection,
     output: Path,
 ) -> None:
-    model, kind = recognizer.model, selection.kind
+    resolved = resolve_options(recognizer.model, options)
+    model, kind = recognizer.model.for_language(resolved.language), selection.kind
     layers = _chosen("layer", selection.layers, _layer_count(model, kind))
     heads = _chosen("head", selection.heads, model.network.config.heads)
     excerpt = Excerpt.of(clip, model.window_seconds)
-    prompt, text = ([], []) if kind == "encoder" else _tokens(recognizer, excerpt, options)
-    weights = attention_maps(model, excerpt.samples, prompt + text, kind, layers)
+    with recognizer.running():
+        prompt, text = ([], []) if kind == "encoder" else _tokens(model, excerpt, resolved)
+        weights = attention_maps(model, excerpt.samples, prompt + text, kind, layers)
     labels = model.tokenizer.pieces(text)
     if kind == "cross":  # Each position writes the token after the one that it reads.
         weights, labels = [layer[:, len(prompt) - 1 :] for layer in weights], [*labels, "<end>"]
@@ -113,15 +115,11 @@ def _chosen(name: str, asked: Sequence[int], count: int) -> list[int]:
     return sorted({int(number) for number in asked or spread})
 
 
-def _tokens(
-    recognizer: Recognizer, excerpt: Excerpt, options: Mapping[str, Any]
-) -> tuple[list[int], list[int]]:
+def _tokens(model: SpeechModel, excerpt: Excerpt, options: Options) -> tuple[list[int], list[int]]:
     """The prompt, and what the model writes after it."""
-    model, resolved = recognizer.model, resolve_options(recognizer.model, options)
-    whole = DecodingRequest(Window.of(excerpt.samples), resolved, "full", exact=True)
-    with recognizer.running():
-        [result] = decode(model, [whole], resolved)
-    prompt = model.tokenizer.prompt(result.language, resolved.task, resolved.hints)
+    whole = DecodingRequest(Window.of(excerpt.samples), options, "full", exact=True)
+    [result] = decode(model, [whole], options)
+    prompt = model.tokenizer.prompt(result.language, options.task, options.hints)
     return prompt, result.hypothesis.tokens
 
 

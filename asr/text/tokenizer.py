@@ -21,6 +21,11 @@ class Tokenizer:
     banned: Sequence[int] = ()
     banned_first: Sequence[int] = ()
 
+    @property
+    def languages(self) -> Sequence[str]:
+        """The codes among which a user may choose. Empty if it has one, or takes any."""
+        return list(self.language_tokens)
+
     def encode(self, text: str) -> list[int]:
         raise NotImplementedError
 

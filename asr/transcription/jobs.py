@@ -76,7 +76,8 @@ class Job:
         chunk_seconds: float = CHUNK_SECONDS,
         diarization: Diarization | None = None,
     ) -> None:
-        self.model, self.options, self.exact, self.index = model, options, exact, index
+        self.model = model.for_language(options.language)
+        self.options, self.exact, self.index = options, exact, index
         self.chunk_seconds = chunk_seconds
         self.prior = LanguagePrior()
         self.script = options.script

@@ -153,28 +153,10 @@ class Recognizer:
             yield
 
     def decode_with_fallback(self, chunks: Sequence[Chunk]) -> None:
-        """Fill in the chunks' results, in shared batches, until none needs another try."""
-        priors = {chunk.job: deepcopy(chunk.job.prior) for chunk in chunks}
-        for chunk in chunks:
-            chunk.prior, chunk.results = priors[chunk.job], []
-        owners = [chunk for chunk in chunks for _ in chunk.requests]
-        parts = split_by_language(
-            self.model, [(request, chunk.prior) for chunk in chunks for request in chunk.requests]
-        )
-        waiting = [(chunk, part) for chunk, own in zip(owners, parts, strict=True) for part in own]
-        while waiting:
-            owners, requests = map(list, zip(*waiting, strict=True))
-            results = list(zip(owners, in_batches(decode, self.model, requests), strict=True))
-            for chunk, result in results:
-                if scores := result.language_scores:
-                    chunk.prior.count(scores, result.request.window.speech_seconds)
-            waiting = []
-            for chunk, result in results:
-                for part in fall_back(self.model, result, chunk.prior):
-                    if isinstance(part, DecodingResult):
-                        chunk.results.append(part)
-                    else:
-                        waiting.append((chunk, part))
+        """Fill in their results. Those of any jobs share batches, if they share their weights."""
+        with self.running():
+            for model in {id(chunk.job.model): chunk.job.model for chunk in chunks}.values():
+                _decode(model, [own for own in chunks if own.job.model is model])
 
     def _updates(
         self, sources: Iterable[AudioSource], options: Options, diarization: Diarization | None
@@ -195,8 +177,7 @@ class Recognizer:
         yield from self._decoded(pool)
 
     def _decoded(self, chunks: Sequence[Chunk]) -> list[Update]:
-        with self.running():
-            self.decode_with_fallback(chunks)
+        self.decode_with_fallback(chunks)
         return [chunk.job.accept(chunk) for chunk in chunks]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -208,6 +189,31 @@ class Recognizer:
             self.precision,
             self.exact,
         )
+
+
+def _decode(model: SpeechModel, chunks: Sequence[Chunk]) -> None:
+    """Fill in the chunks' results, in shared batches, until none needs another try."""
+    priors = {chunk.job: deepcopy(chunk.job.prior) for chunk in chunks}
+    for chunk in chunks:
+        chunk.prior, chunk.results = priors[chunk.job], []
+    owners = [chunk for chunk in chunks for _ in chunk.requests]
+    parts = split_by_language(
+        model, [(request, chunk.prior) for chunk in chunks for request in chunk.requests]
+    )
+    waiting = [(chunk, part) for chunk, own in zip(owners, parts, strict=True) for part in own]
+    while waiting:
+        owners, requests = map(list, zip(*waiting, strict=True))
+        results = list(zip(owners, in_batches(decode, model, requests), strict=True))
+        for chunk, result in results:
+            if scores := result.language_scores:
+                chunk.prior.count(scores, result.request.window.speech_seconds)
+        waiting = []
+        for chunk, result in results:
+            for part in fall_back(model, result, chunk.prior):
+                if isinstance(part, DecodingResult):
+                    chunk.results.append(part)
+                else:
+                    waiting.append((chunk, part))
 
 
 @lru_cache(maxsize=1)

@@ -2,15 +2,14 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
-
-import safetensors.torch
+from typing import Annotated, Any, ClassVar
 
 from asr import atomic
-from asr.config import updated
+from asr.config import Range
 from asr.errors import AsrError
+from asr.families import files
 from asr.families.base import SpeechModel, save_tensors
 from asr.features import FeatureConfig, LogMel
 from asr.model.config import ModelConfig
@@ -58,30 +57,44 @@ class CharacterModel(SpeechModel):
         atomic.write_text(folder / "config.json", json.dumps(config, indent=2) + "\n")
 
 
+@dataclass(frozen=True)
+class _StoredConfig:
+    """config.json, with the defaults of the keys that a checkpoint may lack."""
+
+    format_version: int = FORMAT_VERSION
+    features: FeatureConfig = field(default_factory=FeatureConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    window_seconds: Annotated[float, Range(0.1)] = 30.0
+    language: str | None = None
+    task: Task = "transcribe"
+    ctc_transcribes: bool = True
+    alignment_heads: tuple[tuple[int, ...], ...] = ()
+
+
 def load_checkpoint(folder: Path) -> CharacterModel:
-    config = json.loads((folder / "config.json").read_bytes())
-    if config["format_version"] > FORMAT_VERSION:
+    table = files.read_json(path := folder / "config.json")
+    if isinstance(version := table["format_version"], int) and version > FORMAT_VERSION:
         raise AsrError(
-            f"{folder}: has format version {config['format_version']}, and this release reads "
+            f"{folder}: has format version {version}, and this release reads "
             f"up to {FORMAT_VERSION}; upgrade asr"
         )
-    front_end = LogMel(updated(FeatureConfig(), config["features"]))
-    front_end.load_state_dict(safetensors.torch.load_file(folder / "features.safetensors"))
-    network = Network.from_weights(
-        updated(ModelConfig(), config["model"]),
-        front_end.config.mels,
-        safetensors.torch.load_file(folder / "model.safetensors"),
-    )
-    tokenizer = CharacterTokenizer(json.loads((folder / "vocabulary.json").read_bytes()))
+    config = files.checked(_StoredConfig(), table, path)
+    front_end = LogMel(config.features)
+    with files.reading(path := folder / "features.safetensors"):
+        front_end.load_state_dict(files.read_tensors(path))
+    with files.reading(path := folder / "model.safetensors"):
+        network = Network.from_weights(config.model, config.features.mels, files.read_tensors(path))
+    with files.reading(path := folder / "vocabulary.json"):
+        tokenizer = CharacterTokenizer(json.loads(path.read_bytes()))
     if len(tokenizer) != network.vocabulary_size:
         raise AsrError(f"{folder}: vocabulary.json does not belong with model.safetensors")
     return CharacterModel(
         front_end,
         network,
         tokenizer,
-        config["window_seconds"],
-        config["language"],
-        config.get("task", "transcribe"),
-        config.get("ctc_transcribes", True),
-        tuple((layer, head) for layer, head in config.get("alignment_heads", ())),
+        config.window_seconds,
+        config.language,
+        config.task,
+        config.ctc_transcribes,
+        tuple((layer, head) for layer, head in config.alignment_heads),
     )

@@ -1,6 +1,13 @@
 """Whisper's published weights and prompt convention, on our classes."""
 
-# The names that stand for Hugging Face ids. They are looked up before torch is imported.
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from asr.families.base import SpeechModel
+
+NAME = "Whisper"
 SHORT_NAMES = {
     name: f"openai/whisper-{name}"
     for size in ("tiny", "base", "small", "medium")
@@ -12,3 +19,13 @@ SHORT_NAMES = {
     "large-v3-turbo": "openai/whisper-large-v3-turbo",
     "turbo": "openai/whisper-large-v3-turbo",
 }
+
+
+def recognizes(config: Mapping[str, Any]) -> bool:
+    return config.get("model_type") == "whisper"
+
+
+def load(folder: Path) -> "SpeechModel":
+    from asr.families.whisper.convert import load_whisper
+
+    return load_whisper(folder)

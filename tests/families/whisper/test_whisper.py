@@ -121,5 +121,5 @@ def test_a_language_may_carry_a_region(tiny, clips):
 
 def test_a_folder_of_another_kind_of_model_is_refused(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "bert"}))
-    with pytest.raises(asr.AsrError, match="neither a checkpoint of asr nor Whisper"):
+    with pytest.raises(asr.AsrError, match="type 'bert', and the kinds that can be read"):
         asr.load(tmp_path)

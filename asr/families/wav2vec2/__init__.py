@@ -1,0 +1,21 @@
+"""wav2vec 2.0 with a CTC head, as base, XLS-R, MMS and HuBERT are published."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from asr.families.base import SpeechModel
+
+NAME = "wav2vec 2.0 or HuBERT"
+SHORT_NAMES = {"wav2vec2": "facebook/wav2vec2-base-960h", "mms": "facebook/mms-1b-all"}
+
+
+def recognizes(config: Mapping[str, Any]) -> bool:
+    return config.get("model_type") in ("wav2vec2", "hubert")
+
+
+def load(folder: Path) -> "SpeechModel":
+    from asr.families.wav2vec2.convert import load_wav2vec2
+
+    return load_wav2vec2(folder)
