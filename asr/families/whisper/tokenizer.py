@@ -256,8 +256,11 @@ class WhisperTokenizer(Tokenizer):
         if not path.exists():
             return older
         generation = files.read_config(GenerationConfig(), path)
-        forced = generation.forced_decoder_ids or older.forced_decoder_ids
-        return replace(generation, forced_decoder_ids=forced)
+        # OpenAI's config.json asks for English, and fine-tuned models of any language inherit that.
+        is_inherited = older.forced_decoder_ids[:1] == ((1, self.end + 2),)
+        if generation.forced_decoder_ids or is_inherited:
+            return generation
+        return replace(generation, forced_decoder_ids=older.forced_decoder_ids)
 
     def _special_tokens(self, added: Mapping[str, int], path: Path) -> dict[str, int]:
         """As the generation config has them, or else the tokenizer, or else as OpenAI did."""

@@ -2,6 +2,7 @@ import json
 import shutil
 
 import pytest
+import safetensors.torch
 import torch
 import transformers
 
@@ -34,14 +35,10 @@ class Folder:
         return self.write(name, json.dumps(table | changes).encode())
 
     def weights(self):
-        import safetensors.torch
-
         return safetensors.torch.load_file(self.path / "model.safetensors")
 
     def store(self, weights, *names):
         """Replace the weights, divided among these files."""
-        import safetensors.torch
-
         self.without("model.safetensors")
         names = names or ["model.safetensors"]
         homes = {key: names[index % len(names)] for index, key in enumerate(weights)}

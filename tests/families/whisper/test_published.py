@@ -18,7 +18,7 @@ from asr.families.whisper.convert import load_whisper
 
 CONFIG, GENERATION = "config.json", "generation_config.json"
 EMBEDDING = "model.decoder.embed_tokens.weight"
-GERMAN, TRANSLATE, TRANSCRIBE, NO_TIMESTAMPS = 50261, 50358, 50359, 50363
+ENGLISH, GERMAN, TRANSLATE, TRANSCRIBE, NO_TIMESTAMPS = 50259, 50261, 50358, 50359, 50363
 BIN_SHARDS = [f"pytorch_model-0000{number}-of-00002.bin" for number in (1, 2)]
 
 
@@ -60,13 +60,13 @@ def with_padding(folder):
 
 
 def with_added_tokens(folder):
-    """A new language that is German, and a new word that takes the place of " The"."""
+    """A new language that is English, and a new word that takes the place of " The"."""
     processor = transformers.WhisperProcessor.from_pretrained(folder.path)
     processor.tokenizer.add_tokens(["<|nan|>"], special_tokens=True)
     processor.tokenizer.add_tokens(["的"])
     [article] = processor.tokenizer.encode(" The", add_special_tokens=False)
     weights, generation = folder.weights(), folder.read(GENERATION)
-    weights[EMBEDDING] = torch.cat([weights[EMBEDDING], weights[EMBEDDING][[50259, article]]])
+    weights[EMBEDDING] = torch.cat([weights[EMBEDDING], weights[EMBEDDING][[ENGLISH, article]]])
     folder.without("*token*", "vocab.json", "merges.txt", "normalizer.json", "preprocessor*")
     processor.save_pretrained(folder.path)
     folder.store(weights).edit(CONFIG, vocab_size=51867).edit(
@@ -133,6 +133,8 @@ def test_a_distilled_model_times_its_words_without_its_teachers_heads(copy_of, c
         ({"task": "transcribe", **forced(GERMAN, TRANSLATE)}, {}, (None, "transcribe")),
         (forced(GERMAN, TRANSLATE), {}, ("de", "translate")),
         ({"forced_decoder_ids": None}, forced(GERMAN, TRANSCRIBE), ("de", "transcribe")),
+        ({"forced_decoder_ids": None}, forced(ENGLISH, TRANSCRIBE), (None, "transcribe")),
+        (None, forced(ENGLISH, TRANSCRIBE), ("en", "transcribe")),
         (None, forced(GERMAN, TRANSLATE), ("de", "translate")),
         (None, {"forced_decoder_ids": None}, (None, "transcribe")),
         ({"language": "klingon"}, {}, (None, "transcribe")),

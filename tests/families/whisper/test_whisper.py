@@ -44,9 +44,9 @@ def their_tokens(folder, clips, **options):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("tiny", {"language": "en"}),
+        pytest.param("tiny", {"language": "en"}, marks=pytest.mark.slow),
         ("tiny", {}),
-        ("tiny", {"language": "de", "task": "translate"}),
+        pytest.param("tiny", {"language": "de", "task": "translate"}, marks=pytest.mark.slow),
         ("tiny.en", {}),
     ],
 )
@@ -55,6 +55,7 @@ def test_greedy_tokens_equal_those_of_transformers(clips, name, options):
     assert our_tokens(folder, clips[:2], **options) == their_tokens(folder, clips[:2], **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["tiny", "base"])
 def test_greedy_tokens_equal_those_of_transformers_on_librispeech(corpora, name):
     paths = sorted((corpora / "librispeech").glob("*/*/*/*[0-9].*[!t]"))[::12]
