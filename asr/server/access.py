@@ -8,7 +8,7 @@ import socket
 from starlette.datastructures import Headers
 
 from asr.errors import AsrError
-from asr.server.errors import Refusal
+from asr.server.errors import ApiError
 
 
 def listen(host: str, port: int, api_key: str | None) -> socket.socket:
@@ -41,7 +41,7 @@ def check_access(headers: Headers, api_key: str | None) -> None:
     scheme, _, given = headers.get("authorization", "").partition(" ")
     is_right = hmac.compare_digest(given.strip().encode(), api_key.encode())
     if scheme.lower() != "bearer" or not is_right:
-        raise Refusal(
+        raise ApiError(
             401,
             "invalid_api_key",
             "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'",
@@ -55,9 +55,9 @@ def _check_is_local(headers: Headers) -> None:
     name = re.sub(r":\d+$", "", host).strip("[]")
     if name != "localhost" and not _is_loopback(name):
         message = "without an API key, this server answers only as localhost or a loopback address"
-        raise Refusal(403, "host_not_allowed", message)
+        raise ApiError(403, "host_not_allowed", message)
     if headers.get("origin") not in (None, f"http://{host}", f"https://{host}"):
-        raise Refusal(403, "origin_not_allowed", "pages of other sites may not use this server")
+        raise ApiError(403, "origin_not_allowed", "pages of other sites may not use this server")
 
 
 def _is_loopback(address: str) -> bool:

@@ -11,11 +11,11 @@ from starlette.requests import ClientDisconnect
 from asr.server import errors
 from asr.server.access import check_access
 from asr.server.card import model_card
-from asr.server.engine import Engine
-from asr.server.responses import Answer
+from asr.server.requests import Upload, UploadQueue
+from asr.server.responses import Responder, describe_tracks
 from asr.server.settings import Settings
-from asr.server.uploads import Reception, Upload
 from asr.text.tokenizer import Task
+from asr.transcription.dynamic_batching import Engine
 from asr.transcription.options import resolve_options
 
 Result = TypeVar("Result")
@@ -43,24 +43,26 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
 
 
 def _api(engine: Engine, settings: Settings) -> APIRouter:
-    model, reception = engine.recognizer.model, Reception(settings.limits)
+    model, uploads = engine.recognizer.model, UploadQueue(settings.limits)
     card = model_card(model, settings)
 
     async def allowed(request: Request) -> None:
         check_access(request.headers, settings.api_key)
 
     async def received(request: Request) -> AsyncIterator[Upload]:
-        async with reception.receive(request) as upload:
+        async with uploads.receive(request) as upload:
             yield upload
 
     async def respond(upload: Upload, task: Task) -> Response:
         options = resolve_options(model, upload.form.options(settings.options) | {"task": task})
-        answer = Answer(upload.form, options, model)
-        duration, updates = await engine.start(upload, options)
-        if upload.form.stream:
-            return answer.streamed(updates, duration)
-        [transcript] = [update.transcript async for update in updates if update.transcript]
-        return await asyncio.to_thread(answer.whole, transcript)
+        with upload.named_in_errors():
+            duration, updates = await engine.start(upload.path, options)
+            tracks = await asyncio.to_thread(describe_tracks, upload.path, options.audio_track)
+            responder = Responder(upload, options, model, tracks)
+            if upload.form.stream:
+                return responder.streamed(updates, duration)
+            [transcript] = [update.transcript async for update in updates if update.transcript]
+        return await asyncio.to_thread(responder.whole, transcript)
 
     router = APIRouter(prefix="/v1", dependencies=[Depends(allowed)])
 

@@ -20,7 +20,7 @@ def event_line(event: Mapping[str, Any]) -> str:
     return f"data: {json.dumps(event)}\n\n"
 
 
-class Refusal(HTTPException):
+class ApiError(HTTPException):
     """Why a request is turned away. `param` is the form field at fault."""
 
     def __init__(
@@ -36,9 +36,9 @@ class Refusal(HTTPException):
         self.code, self.param = code, param
 
     @classmethod
-    def of(cls, error: Exception) -> "Refusal":
+    def of(cls, error: Exception) -> "ApiError":
         match error:
-            case Refusal():
+            case ApiError():
                 return error
             case HTTPException():
                 return cls(error.status_code, None, error.detail, headers=error.headers)
@@ -61,7 +61,7 @@ class Refusal(HTTPException):
 
 
 async def error_response(_: Request, error: Exception) -> JSONResponse:
-    return Refusal.of(error).response()
+    return ApiError.of(error).response()
 
 
 class AnswerWhenStopped:
@@ -82,7 +82,7 @@ class AnswerWhenStopped:
         try:
             await self.app(scope, receive, sending)
         except asyncio.CancelledError:
-            error = Refusal(503, None, "the server is stopping")
+            error = ApiError(503, None, "the server is stopping")
             if media_type is None:
                 await error.response()(scope, receive, send)
             elif media_type.startswith(EVENT_STREAM):

@@ -6,15 +6,17 @@ import zlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from itertools import count
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
+from asr.audio import ffmpeg, framing
 from asr.families.base import SpeechModel
 from asr.formats import render
-from asr.server.errors import EVENT_STREAM, Refusal, event_line
-from asr.server.form import Form
+from asr.server.errors import EVENT_STREAM, ApiError, event_line
+from asr.server.requests import Form, Upload
 from asr.text.languages import LANGUAGE_NAMES
 from asr.text.words import separator
 from asr.transcription.options import Options
@@ -29,10 +31,15 @@ MIN_PROBABILITY = 1e-10
 
 
 @dataclass(frozen=True)
-class Answer:
-    form: Form
+class Responder:
+    upload: Upload
     options: Options
     model: SpeechModel
+    audio_tracks: list[dict[str, Any]]
+
+    @property
+    def form(self) -> Form:
+        return self.upload.form
 
     def whole(self, transcript: Transcript) -> Response:
         name = self.form.response_format
@@ -42,30 +49,34 @@ class Answer:
         return Response(render(transcript, name), media_type=media_type)
 
     def streamed(self, updates: AsyncIterator[Update], duration: float) -> Response:
-        lines = (event_line(event) async for event in self._events(updates, duration))
-        return StreamingResponse(lines, media_type=EVENT_STREAM)
+        return StreamingResponse(self._lines(updates, duration), media_type=EVENT_STREAM)
+
+    async def _lines(self, updates: AsyncIterator[Update], duration: float) -> AsyncIterator[str]:
+        try:
+            with self.upload.named_in_errors():
+                async for event in self._events(updates, duration):
+                    yield event_line(event)
+        except Exception as error:  # The status has been sent, so it can only go in an event.
+            if not isinstance(error, ApiError):
+                logger.exception(f"A streamed request failed: {error!r}")
+            yield event_line(ApiError.of(error).body())
 
     async def _events(
         self, updates: AsyncIterator[Update], duration: float
     ) -> AsyncIterator[dict[str, Any]]:
         progress = {"type": "transcript.progress", "seconds": 0.0, "duration": round(duration, 3)}
         last_text, numbers = "", count()
-        try:
+        if self.form.progress:
+            yield progress
+        async for update in updates:
+            for segment in update.segments:
+                for event in self._segment_events(segment, next(numbers), last_text):
+                    yield event
+                last_text = segment.text
             if self.form.progress:
-                yield progress
-            async for update in updates:
-                for segment in update.segments:
-                    for event in self._segment_events(segment, next(numbers), last_text):
-                        yield event
-                    last_text = segment.text
-                if self.form.progress:
-                    yield progress | {"seconds": round(update.seconds, 3)}
-                if update.transcript:
-                    yield {"type": "transcript.text.done", **self._object(update.transcript)}
-        except Exception as error:  # The status has been sent, so it can only go in an event.
-            if not isinstance(error, Refusal):
-                logger.exception(f"A streamed request failed: {error!r}")
-            yield Refusal.of(error).body()
+                yield progress | {"seconds": round(update.seconds, 3)}
+            if update.transcript:
+                yield {"type": "transcript.text.done", **self._object(update.transcript)}
 
     def _segment_events(
         self, segment: Segment, number: int, last_text: str
@@ -111,6 +122,8 @@ class Answer:
             ]
         if transcript.missing:
             fields["missing"] = [vars(span) for span in transcript.missing]
+        if len(self.audio_tracks) > 1:
+            fields["audio_tracks"] = self.audio_tracks
         if self.form.files:
             fields["files"] = {name: render(transcript, name) for name in set(self.form.files)}
         return fields
@@ -139,6 +152,18 @@ class Answer:
 
     def _tokens(self, text: str) -> list[int]:
         return self.model.tokenizer.encode(self.model.tokenizer.spell(text))
+
+
+def describe_tracks(path: Path, wanted: int | str | None) -> list[dict[str, Any]]:
+    """The audio tracks of a file whose format can hold several."""
+    if framing.holds_one_track(path):
+        return []
+    used = ffmpeg.choose_track(path, wanted)
+    return [
+        {"number": own.number, "language": own.language, "title": own.title, "used": own == used}
+        for own in ffmpeg.audio_tracks(path)
+        if own.channels  # A broadcast also lists those that are not on the air.
+    ]
 
 
 def _speaker(segment: Segment) -> dict[str, str]:

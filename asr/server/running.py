@@ -6,8 +6,8 @@ import threading
 import uvicorn
 
 from asr.server.app import create_app
-from asr.server.engine import Engine
 from asr.server.settings import Settings
+from asr.transcription.dynamic_batching import Engine
 from asr.transcription.recognizer import Recognizer
 
 # Requests that are under way when the server is stopped have this long to finish.
@@ -22,7 +22,7 @@ class _Config(uvicorn.Config):
 class Server:
     def __init__(self, recognizer: Recognizer, settings: Settings, listener: socket.socket) -> None:
         self.model_name = settings.model_name
-        self.engine = Engine(recognizer, settings.limits.minutes)
+        self.engine = Engine(recognizer, settings.limits.minutes * 60)
         self._listener = listener
         config = _Config(
             create_app(self.engine, settings),
@@ -48,6 +48,7 @@ class Server:
         finally:
             self.stop()
             http.join()
+            self.engine.close()
 
     def stop(self) -> None:
         """Safe from any thread, and from a signal handler."""

@@ -29,3 +29,8 @@ class Settings:
     limits: Limits = Limits()
     # Keywords of `transcribe`, for whatever a request leaves open
     options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in ("speakers", "sample_rate"):
+            if self.options.get(name) is not None:
+                raise AsrError(f"{name} describes one recording, and cannot be a server's default")

@@ -2,8 +2,8 @@ import tempfile
 import threading
 import time
 from contextlib import ExitStack
-from dataclasses import replace
 
+import av
 import numpy as np
 import openai
 import pytest
@@ -14,7 +14,8 @@ from asr.audio import SAMPLE_RATE
 from asr.server.access import listen
 from asr.server.running import Server
 from asr.server.settings import Limits, Settings
-from asr.transcription.transcript import Transcript
+from asr.transcription.jobs import Job
+from asr.transcription.transcript import Transcript, Update
 
 
 @pytest.fixture(scope="session")
@@ -28,17 +29,13 @@ def whisper():
 
 
 @pytest.fixture
-def rewrite(recognizer, monkeypatch):
+def rewrite(monkeypatch):
     """Makes the model answer every request with these segments."""
 
     def answer_with(*segments):
-        take_turns = recognizer.take_turns
-        written = {"segments": segments, "transcript": Transcript(segments, "en", segments[-1].end)}
-        monkeypatch.setattr(
-            recognizer,
-            "take_turns",
-            lambda turns: [replace(u, **written) for u in take_turns(turns)],
-        )
+        end = segments[-1].end
+        update = Update(0, end, segments, Transcript(segments, "en", end))
+        monkeypatch.setattr(Job, "accept", lambda *_: update)
 
     return answer_with
 
@@ -46,16 +43,16 @@ def rewrite(recognizer, monkeypatch):
 @pytest.fixture
 def held_server(serve, recognizer, monkeypatch):
     """A server that decodes a few seconds of speech, and one more batch for each `release()`."""
-    permits, take_turns = threading.Semaphore(1), recognizer.take_turns
+    permits, decode = threading.Semaphore(1), recognizer.decode_with_fallback
 
-    def held(turns):
+    def held(chunks):
         permits.acquire(timeout=60)
-        return take_turns(turns)
+        return decode(chunks)
 
-    monkeypatch.setattr(recognizer, "take_turns", held)
+    monkeypatch.setattr(recognizer, "decode_with_fallback", held)
     monkeypatch.setattr("asr.server.running.GRACE_SECONDS", 0.01)
     server = serve()
-    server.engine.batcher.turn_seconds = 3
+    server.engine.batcher.chunk_seconds = 3
     server.release = permits.release
     yield server
     permits.release(100)
@@ -110,3 +107,31 @@ def eventually():
         pytest.fail("the condition never held")
 
     return wait_until
+
+
+@pytest.fixture(scope="session")
+def call(tmp_path_factory, clips):
+    """A speaker on each channel. The second begins before the first has finished."""
+    path = tmp_path_factory.mktemp("audio") / "call.wav"
+    start = len(clips[0]) * 3 // 4
+    channels = np.zeros((start + len(clips[0]) + len(clips[1]), 2), np.float32)
+    channels[: len(clips[0]), 0], channels[start : start + len(clips[1]), 1] = clips[:2]
+    soundfile.write(path, channels, SAMPLE_RATE)
+    return path
+
+
+@pytest.fixture(scope="session")
+def two_tracks(tmp_path_factory, clips):
+    """The first two samples, as an English track and a German one that is the default."""
+    path = tmp_path_factory.mktemp("audio") / "film.mkv"
+    with av.open(path, "w") as output:
+        streams = [
+            output.add_stream("pcm_s16le", rate=SAMPLE_RATE, layout="mono") for _ in range(2)
+        ]
+        streams[0].metadata["language"], streams[1].metadata["language"] = "eng", "ger"
+        streams[1].disposition = av.stream.Disposition.default
+        for stream, clip in zip(streams, clips, strict=False):
+            frame = av.AudioFrame.from_ndarray(np.int16(clip * 32767)[None], layout="mono")
+            frame.sample_rate, frame.pts = SAMPLE_RATE, 0
+            output.mux(stream.encode(frame))
+    return path

@@ -66,7 +66,7 @@ def test_a_stream_of_deltas_adds_up_to_the_text(audio, recording, expected):
 def test_a_recording_too_long_to_hold_is_read_from_its_file(
     audio, recording, expected, monkeypatch
 ):
-    monkeypatch.setattr("asr.server.engine.STRETCH_SECONDS", 5)
+    monkeypatch.setattr("asr.transcription.dynamic_batching.CHECK_SECONDS", 5)
     assert audio.transcriptions.create(model="", file=recording).text == expected.text
 
 
@@ -85,15 +85,15 @@ def test_the_one_model_answers_to_any_name(serve):
 
 
 def test_fields_reach_the_model_over_the_servers_defaults(serve, recognizer, samples, monkeypatch):
-    seen, take_turns = [], recognizer.take_turns
+    seen, decode = [], recognizer.decode_with_fallback
     monkeypatch.setattr(
-        recognizer, "take_turns", lambda turns: seen.extend(turns) or take_turns(turns)
+        recognizer, "decode_with_fallback", lambda chunks: seen.extend(chunks) or decode(chunks)
     )
     create = serve(options={"prompt": "usual", "beam_size": 3}).client.audio.transcriptions.create
     file = samples[0].clip.path
     create(model="", file=file, language="fr", prompt="窗", temperature=0.5, keywords=["a", "b"])
     create(model="", file=file, prompt="")
-    asked, usual = (turn.job.options for turn in seen)
+    asked, usual = (chunk.job.options for chunk in seen)
     assert (asked.language, asked.prompt, asked.temperature) == ("fr", "窗", 0.5)
     assert (asked.hotwords, asked.beam_size, usual.prompt) == (("a", "b"), 3, "usual")
 
@@ -156,6 +156,31 @@ def test_speakers_are_in_each_format_that_has_segments(audio, recording, rewrite
     ]
     assert all(isinstance(event, TranscriptionTextSegmentEvent) for event in events[1::2])
     assert [e.to_dict() for e in events[1::2]] == [s.to_dict() for s in diarized.segments]
+
+
+def test_a_call_keeps_its_two_speakers_apart(audio, recognizer, call):
+    expected = recognizer.transcribe(call, word_timestamps=True)
+    assert len({segment.speaker for segment in expected.segments}) == 2
+    for name in ("text", "srt", "vtt"):
+        answer = audio.transcriptions.create(model="", file=call, response_format=name)
+        assert answer == render(expected, name)
+    *deltas, _ = audio.transcriptions.create(model="", file=call, stream=True)
+    assert [(event.speaker, event.delta.strip()) for event in deltas] == [
+        (segment.speaker, segment.text) for segment in expected.segments
+    ]
+
+
+@pytest.mark.parametrize(("track", "index"), [("", 1), ("1", 0), ("en", 0), ("German", 1)])
+def test_the_default_track_or_the_one_asked_for_is_read_and_the_others_are_listed(
+    audio, recognizer, two_tracks, clips, track, index
+):
+    create = audio.transcriptions.create
+    answer = create(model="", file=two_tracks, extra_body={"audio_track": track})
+    assert answer.text == recognizer.transcribe(clips[index]).text
+    assert [own["language"] for own in answer.audio_tracks] == ["eng", "ger"]
+    assert [own["number"] for own in answer.audio_tracks if own["used"]] == [index + 1]
+    with pytest.raises(openai.BadRequestError, match=r"film\.mkv: has no audio track 3"):
+        create(model="", file=two_tracks, extra_body={"audio_track": 3})
 
 
 def test_a_stream_that_the_server_cuts_short_raises_in_the_client(held_server, recording):

@@ -110,6 +110,17 @@ def test_too_long_a_recording_is_refused_however_it_is_stored(serve, container, 
     assert server.client.audio.transcriptions.create(model="", file=("a", short)).text == ""
 
 
+def test_a_gap_counts_towards_the_limit_and_is_not_decoded_to_find_that_out(serve, monkeypatch):
+    create = serve(minutes=10).client.audio.transcriptions.create
+    request = {"model": "", "response_format": "verbose_json"}
+    answer = create(**request, file=("a", silence("matroska", "pcm_s16le", [0, 90])))
+    assert answer.duration == pytest.approx(90.5, abs=0.01)
+    monkeypatch.delattr("asr.transcription.dynamic_batching._next_samples")
+    for starts in ([0, 660], [0, 20 * 3600]):
+        with pytest.raises(openai.APIStatusError, match="a: is over this server's limit of 10 min"):
+            create(**request, file=("a", silence("matroska", "pcm_s16le", starts)))
+
+
 def test_a_full_queue_refuses_until_a_client_leaves(serve, samples, uploads, eventually):
     server = serve(requests=1)
     request = {"model": "", "file": samples[0].clip.path}
@@ -125,7 +136,7 @@ def test_a_full_queue_refuses_until_a_client_leaves(serve, samples, uploads, eve
 
 
 def test_a_stalled_upload_loses_its_place(serve, monkeypatch):
-    monkeypatch.setattr("asr.server.uploads.STALL_SECONDS", 0.01)
+    monkeypatch.setattr("asr.server.requests.STALL_SECONDS", 0.01)
     assert refusal(half_sent(serve())) == (408, None)
 
 
@@ -133,16 +144,16 @@ def test_a_stalled_upload_loses_its_place(serve, monkeypatch):
 def test_the_job_of_a_client_that_has_gone_is_dropped(
     serve, recognizer, recording, samples, uploads, eventually, monkeypatch, stream
 ):
-    seen, may_go_on, take_turns = [], threading.Event(), recognizer.take_turns
+    seen, may_go_on, decode = [], threading.Event(), recognizer.decode_with_fallback
 
-    def held(turns):
-        seen.extend(turns)
+    def held(chunks):
+        seen.extend(chunks)
         may_go_on.wait(60)
-        return take_turns(turns)
+        return decode(chunks)
 
-    monkeypatch.setattr(recognizer, "take_turns", held)
+    monkeypatch.setattr(recognizer, "decode_with_fallback", held)
     server = serve()
-    server.engine.batcher.turn_seconds = 3
+    server.engine.batcher.chunk_seconds = 3
     field = b'--cut\r\nContent-Disposition: form-data; name="stream"\r\n\r\n' + stream + b"\r\n"
     connection = send(server, "POST", ROUTE, field + form(recording.read_bytes()))
     eventually(lambda: seen)
@@ -150,17 +161,17 @@ def test_the_job_of_a_client_that_has_gone_is_dropped(
     eventually(lambda: not any(uploads.iterdir()))
     may_go_on.set()
     assert server.client.audio.transcriptions.create(model="", file=samples[0].clip.path).text
-    assert [turn.last for turn in seen] == [False, True]
+    assert [chunk.last for chunk in seen] == [False, True]
 
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_fault_of_the_server_goes_to_its_log_and_not_to_the_client(
     serve, recognizer, samples, monkeypatch, caplog, eventually, stream
 ):
-    def fail(turns):
+    def fail(chunks):
         raise RuntimeError("/srv/private is full")
 
-    monkeypatch.setattr(recognizer, "take_turns", fail)
+    monkeypatch.setattr(recognizer, "decode_with_fallback", fail)
     create = serve().client.audio.transcriptions.create
     with pytest.raises(openai.APIError) as caught:
         list(create(model="", file=samples[0].clip.path, stream=stream))

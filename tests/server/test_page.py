@@ -63,6 +63,7 @@ def test_the_transcript_follows_playback_seeks_and_downloads(page, serve, recogn
     expect(page.locator(".text")).to_have_text([s.text for s in expected.segments])
 
     place, player = len(words) // 2, page.locator("audio")
+    expect(player).to_have_js_property("readyState", 4)
     page.locator(".word").nth(place).click()
     clicked_row = page.locator(".word").nth(place).locator("xpath=../..")
     expect(clicked_row.locator("~ .segment .word.now")).to_have_count(1)  # It has played on.
@@ -251,6 +252,16 @@ def test_speakers_are_named_and_both_are_followed_while_they_overlap(
     for time, words in [(1.5, ["well", "yes"]), (5.5, ["quite"])]:
         page.locator("audio").evaluate("(audio, time) => { audio.currentTime = time }", time)
         expect(page.locator(".word.now")).to_have_text(words)
+
+
+def test_another_audio_track_is_offered_by_name(page, serve, recognizer, two_tracks, clips):
+    first, default = (recognizer.transcribe(clip).text for clip in clips[:2])
+    page.goto(serve().url)
+    submit(page, two_tracks)
+    expect(page.locator(".notice")).to_contain_text("This is the text of audio track 2, German.")
+    expect(page.locator(".text:visible")).to_have_text(default)
+    page.get_by_role("button", name="Use audio track 1, English").click()
+    expect(page.locator(".text:visible")).to_have_text(first)
 
 
 def test_a_phone_needs_no_sideways_scrolling(page, serve, whisper, samples):

@@ -52,7 +52,7 @@ def test_an_interrupt_stops_the_server_and_frees_its_port(recognizer, monkeypatc
     def interrupt(_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("asr.server.batching.Batcher.run", interrupt)
+    monkeypatch.setattr("asr.transcription.dynamic_batching.Batcher.run", interrupt)
     urls = []
     with pytest.raises(KeyboardInterrupt):
         asr.serve(recognizer, port=0, on_ready=lambda server: urls.append(server.url))
@@ -66,6 +66,8 @@ def test_an_interrupt_stops_the_server_and_frees_its_port(recognizer, monkeypatc
         ({"max_requests": 0}, "max_requests must be"),
         ({"port": 70_000}, "port must be"),
         ({"task": "translate"}, "cannot translate"),
+        ({"beam_size": 100_000}, "beam_size"),
+        ({"speakers": "call.rttm"}, "describes one recording"),
         ({"beam_sise": 2}, "beam_sise"),
     ],
 )

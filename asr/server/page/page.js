@@ -3,9 +3,9 @@
 import { Result, FILE_FORMATS, clock } from "./result.js";
 
 const ROUTES = { transcribe: "audio/transcriptions", translate: "audio/translations" };
-const PROMPT = document.getElementById("name").textContent;
 
 const byId = (id) => document.getElementById(id);
+const [NO_FILE_NAME, NO_FILE_HINT] = [byId("name").textContent, byId("hint").textContent];
 
 let model = null; // What the server says of its model, its defaults and its limits
 let request = null; // The AbortController of the request under way
@@ -35,7 +35,7 @@ async function* events(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   const next = () => reader.read().catch(() => ({ done: true }));
   let pending = "";
-  for (let chunk; !(chunk = await next()).done; ) {
+  for (let chunk; !(chunk = await next()).done;) {
     const lines = (pending + chunk.value).split("\n\n");
     pending = lines.pop();
     for (const line of lines) yield JSON.parse(line.slice("data: ".length));
@@ -70,7 +70,9 @@ function showLanguages() {
   const defaults = model.default_languages;
   if (model.detects_language) options.unshift(new Option("Detect automatically", "auto"));
   if (defaults.length > 1) {
-    const names = new Intl.ListFormat("en", { type: "disjunction" }).format(defaults.map(languageName));
+    const names = new Intl.ListFormat("en", { type: "disjunction" }).format(
+      defaults.map(languageName),
+    );
     options.unshift(new Option(`Detect ${names}`, ""));
   }
   if (!options.length) options.push(new Option("The one that the model was trained on", ""));
@@ -102,7 +104,9 @@ async function showModel(signal) {
 }
 
 function showChosenFile() {
-  byId("name").textContent = byId("file").files[0]?.name ?? PROMPT;
+  const [file] = byId("file").files;
+  byId("name").textContent = file?.name ?? NO_FILE_NAME;
+  byId("hint").textContent = file ? "Chosen. Press Start, or choose another." : NO_FILE_HINT;
 }
 
 // A request
@@ -124,7 +128,7 @@ function showProgress({ seconds, duration }) {
   byId("reached").textContent = text;
 }
 
-async function send(file, signal) {
+async function send(file, track, signal) {
   await showModel(signal); // A wrong key or too large a file shows before a long upload.
   if (file.size > model.max_megabytes * 1e6) {
     throw new Error(`${file.name} is over this server's limit of ${model.max_megabytes} MB.`);
@@ -133,6 +137,7 @@ async function send(file, signal) {
   // A default can say more than the list does, such as a script, so it is left to the server.
   const language = byId("language").value;
   if (language !== model.default_languages.join()) body.append("language", language);
+  if (track) body.append("audio_track", track);
   body.append("stream", "true");
   body.append("progress", "true");
   for (const format of Object.keys(FILE_FORMATS)) body.append("files[]", format);
@@ -141,11 +146,11 @@ async function send(file, signal) {
   return { task, response: await call(ROUTES[task], { method: "POST", body, signal }) };
 }
 
-async function transcribe(file, signal) {
-  const result = new Result(file, byId("results"));
+async function transcribe(file, track, signal) {
+  const result = new Result(file, byId("results"), (track) => start(file, track));
   try {
     say(`Sending ${file.name}…`);
-    const { task, response } = await send(file, signal);
+    const { task, response } = await send(file, track, signal);
     say(`${task === "translate" ? "Translating" : "Transcribing"} ${file.name}…`);
     for await (const event of events(response)) {
       if (event.error) throw new Error(`The work broke off: ${event.error.message}.`);
@@ -155,7 +160,7 @@ async function transcribe(file, signal) {
       } else if (event.type === "transcript.text.delta") {
         result.add({ ...event, text: event.delta.trim() });
       } else if (event.type === "transcript.text.done") {
-        result.finish(event.files, languageName, task === "translate" && translationTarget());
+        result.finish(event, languageName, task === "translate" && translationTarget());
         return say(`Finished ${file.name}.`);
       }
     }
@@ -165,6 +170,15 @@ async function transcribe(file, signal) {
     const hasText = result.interrupt();
     say(hasText ? `${cause} The text of ${file.name} is incomplete.` : cause, !signal.aborted);
   }
+}
+
+async function start(file, track) {
+  if (request) return;
+  request = new AbortController();
+  showRunning(true);
+  await transcribe(file, track, request.signal);
+  request = null;
+  showRunning(false);
 }
 
 function connect() {
@@ -177,13 +191,10 @@ function connect() {
 byId("file").onchange = showChosenFile;
 byId("key").onchange = connect;
 byId("cancel").onclick = () => request.abort();
-byId("form").onsubmit = async (event) => {
+byId("form").onsubmit = (event) => {
   event.preventDefault();
-  request = new AbortController();
-  showRunning(true);
-  await transcribe(byId("file").files[0], request.signal);
-  request = null;
-  showRunning(false);
+  byId("hint").textContent = "Choose another recording, or drop one here.";
+  start(byId("file").files[0]);
 };
 // A file that is dropped beside the box would otherwise replace the page and its transcripts.
 addEventListener("dragover", (event) => event.preventDefault());

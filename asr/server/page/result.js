@@ -1,7 +1,12 @@
 // One recording's transcript, with its own name, player and downloads.
 // Text from the server or from a file's name only ever goes into text nodes.
 
-export const FILE_FORMATS = { txt: "Text", srt: "SRT subtitles", vtt: "VTT subtitles", json: "JSON" };
+export const FILE_FORMATS = {
+  txt: "Text",
+  srt: "SRT subtitles",
+  vtt: "VTT subtitles",
+  json: "JSON",
+};
 
 const SPEAKER_COLOURS = 4;
 // After the reader scrolls, the page does not pull back to the spoken word for this long.
@@ -31,15 +36,17 @@ export class Result {
   progress = { seconds: 0, duration: 0 };
   #file;
   #list;
+  #useTrack;
   #card = document.importNode(document.getElementById("result").content.firstElementChild, true);
   #player = this.#part("audio");
   #rows = []; // { start, end, text, speaker, node, words: [{ start, node }] }, by their starts
   #speakers = [];
   #marked = [];
 
-  constructor(file, list) {
+  constructor(file, list, useTrack) {
     this.#file = file;
     this.#list = list;
+    this.#useTrack = useTrack;
   }
 
   add(segment) {
@@ -47,7 +54,11 @@ export class Result {
     const row = { ...segment, words: [] };
     const text = element("span", { className: "text", dir: "auto" });
     for (const { word, start } of segment.words ?? []) {
-      const node = element("span", { className: "word", onclick: () => this.#seek(start) }, word.trim());
+      const node = element(
+        "span",
+        { className: "word", onclick: () => this.#seek(start) },
+        word.trim(),
+      );
       text.append(/^\s/.test(word) && text.firstChild ? " " : "", node);
       row.words.push({ start, node });
     }
@@ -63,13 +74,14 @@ export class Result {
   }
 
   /** `target` is the name of a translation's language. */
-  finish(files, languageName, target) {
+  finish({ files, audio_tracks: tracks }, languageName, target) {
     this.#show();
     const { segments, missing, duration } = JSON.parse(files.json);
     this.#rows = [];
     this.#part(".transcript").replaceChildren();
     for (const segment of segments) this.add({ ...segment, isTranslation: Boolean(target) });
-    for (const [format, label] of Object.entries(FILE_FORMATS)) this.#offer(label, format, files[format]);
+    for (const [format, label] of Object.entries(FILE_FORMATS))
+      this.#offer(label, format, files[format]);
 
     const languages = new Set(segments.map(({ language }) => language).filter(Boolean));
     const facts = [
@@ -82,6 +94,7 @@ export class Result {
     const gaps = missing.map(({ start, end }) => `${clock(start)}–${clock(end)}`).join(", ");
     if (gaps) this.#note(`No text was found for the speech at ${gaps}.`);
     else if (!segments.length) this.#note("No speech was found.");
+    if (tracks) this.#offerTracks(tracks, languageName);
     this.#follow();
   }
 
@@ -92,7 +105,9 @@ export class Result {
     const reached = `${clock(Math.max(seconds, this.#rows.at(-1).end))} of ${clock(duration)}`;
     this.#part(".facts").textContent = "Incomplete";
     this.#note(`This text is incomplete: it stops at ${reached}.`);
-    const lines = this.#rows.map(({ speaker, text }) => (speaker ? `${speaker}: ${text}\n` : `${text}\n`));
+    const lines = this.#rows.map(({ speaker, text }) =>
+      speaker ? `${speaker}: ${text}\n` : `${text}\n`,
+    );
     this.#offer("Text so far", "incomplete.txt", lines.join(""));
     return true;
   }
@@ -111,7 +126,8 @@ export class Result {
       ariaLabel: this.#file.name,
       onplay: () => this.#followEachFrame(),
       ontimeupdate: () => this.#follow(),
-      onerror: () => this.#player.replaceWith(element("small", {}, "This browser cannot play the file.")),
+      onerror: () =>
+        this.#player.replaceWith(element("small", {}, "This browser cannot play the file.")),
     });
     for (const earlier of this.#list.children) earlier.open = false;
     this.#list.prepend(this.#card);
@@ -124,14 +140,29 @@ export class Result {
     node.prepend(element("strong", { className: "speaker", dir: "auto" }, speaker));
   }
 
-  #note(text) {
-    Object.assign(this.#part(".notice"), { textContent: text, hidden: false });
+  #note(...content) {
+    this.#part(".player").before(element("p", { className: "notice" }, ...content));
+  }
+
+  #offerTracks(tracks, languageName) {
+    const label = ({ number, language, title }) =>
+      [`audio track ${number}`, language && languageName(language), title]
+        .filter(Boolean)
+        .join(", ");
+    const buttons = tracks
+      .filter(({ used }) => !used)
+      .map((track) =>
+        element("button", { onclick: () => this.#useTrack(track.number) }, `Use ${label(track)}`),
+      );
+    this.#note(`This is the text of ${label(tracks.find(({ used }) => used))}.`, ...buttons);
   }
 
   #offer(label, extension, content) {
     const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
     const download = `${this.#file.name.replace(/\.[^.]*$/, "")}.${extension}`;
-    this.#part(".downloads").append(element("a", { href, download, ariaLabel: `Download ${label}` }, label));
+    this.#part(".downloads").append(
+      element("a", { href, download, ariaLabel: `Download ${label}` }, label),
+    );
   }
 
   #seek(seconds) {
@@ -148,7 +179,8 @@ export class Result {
     const nodes = this.#rows
       .filter((row) => row === latest || (hasBegun(row) && time < row.end))
       .flatMap((row) => [row.node, row.words.findLast(hasBegun)?.node ?? row.node]);
-    if (nodes.length === this.#marked.length && nodes.every((node, i) => node === this.#marked[i])) return;
+    if (nodes.length === this.#marked.length && nodes.every((node, i) => node === this.#marked[i]))
+      return;
     for (const node of this.#marked) node.classList.remove("now");
     for (const node of nodes) node.classList.add("now");
     this.#marked = nodes;

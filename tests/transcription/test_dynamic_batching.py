@@ -1,10 +1,17 @@
 import threading
 
+import numpy as np
 import pytest
 
-from asr.server.batching import Batcher
+import asr
+from asr.transcription.dynamic_batching import Batcher
 from asr.transcription.jobs import Job
 from asr.transcription.options import resolve_options
+
+
+@pytest.fixture(scope="module")
+def recognizer(tiny_model):
+    return asr.load(tiny_model, device="cpu", exact=True)
 
 
 @pytest.fixture
@@ -47,8 +54,9 @@ def test_waiting_requests_share_a_batch_without_those_withdrawn(decode, job_of, 
     assert batches == [[0, 1, 3]]
 
 
-def test_short_and_long_requests_alternate(decode, job_of, clips, recording, monkeypatch):
-    monkeypatch.setattr("asr.server.batching.POOL_SECONDS", {"cpu": 1})
+def test_short_and_long_requests_alternate(decode, job_of, clips, monkeypatch):
+    recording = np.concatenate([np.pad(clip, (0, 16_000)) for clip in clips])
+    monkeypatch.setattr("asr.transcription.dynamic_batching.POOL_SECONDS", {"cpu": 1})
     sources = [recording, recording, recording, clips[0], clips[1]]
     _, batches = decode([job_of(source, index) for index, source in enumerate(sources)])
     assert batches == [[3], [0], [4], [1], [2]]
@@ -59,8 +67,27 @@ def test_a_failing_request_leaves_its_batch_mates_whole(decode, job_of, recogniz
         raise RuntimeError("broken")
 
     jobs = [job_of(clips[index], index) for index in range(3)]
-    jobs[1].accept = fail  # By then, the first has already taken in its text.
+    jobs[1].accept = fail
     (first, broken, last), _ = decode(jobs)
+    assert isinstance(broken.exception(), RuntimeError)
+    assert first.result().transcript.text == recognizer.transcribe(clips[0]).text
+    assert last.result().transcript.text == recognizer.transcribe(clips[2]).text
+
+
+def test_a_batch_that_fails_is_decoded_one_request_at_a_time(decode, job_of, recognizer, clips):
+    jobs, whole = (
+        [job_of(clips[index], index) for index in range(3)],
+        recognizer.decode_with_fallback,
+    )
+
+    def fail_with_the_second(chunks):
+        whole(chunks)
+        if any(chunk.job.index == 1 for chunk in chunks):
+            raise RuntimeError("broken")
+
+    recognizer.decode_with_fallback = fail_with_the_second  # The fixture puts the method back.
+    (first, broken, last), batches = decode(jobs)
+    assert batches == [[0, 1, 2], [0], [1], [2]]
     assert isinstance(broken.exception(), RuntimeError)
     assert first.result().transcript.text == recognizer.transcribe(clips[0]).text
     assert last.result().transcript.text == recognizer.transcribe(clips[2]).text
