@@ -22,11 +22,29 @@ if TYPE_CHECKING:
 logger = logging.getLogger("asr")
 
 StrPath: TypeAlias = str | os.PathLike[str]
-Model: TypeAlias = "Recognizer | StrPath"
+Model: TypeAlias = "Recognizer | StrPath | LazyModel"
+Loaded: TypeAlias = tuple["Recognizer", dict[str, Any]]  # With the keywords for its methods
 
 LOAD_OPTIONS = ("device", "threads", "exact", "precision")
 # The first two cannot change the text, and the others are part of the job's name.
 _NOT_SETTINGS = ("device", "threads", "task", "audio_track")
+
+
+def load_model(name: StrPath, options: Mapping[str, Any]) -> Loaded:
+    """A model loaded with the options that are for `asr.load`, and the other options."""
+    from asr.transcription.recognizer import load
+
+    given = {key: value for key, value in options.items() if value is not None}
+    loading = {key: given.pop(key) for key in LOAD_OPTIONS if key in given}
+    return load(name, **loading), given
+
+
+@dataclass(frozen=True)
+class LazyModel:
+    """A model that is loaded only if there is work left. The commands have their own `load`."""
+
+    name: StrPath
+    load: Callable[[StrPath, Mapping[str, Any]], Loaded] = load_model
 
 
 @dataclass
@@ -79,7 +97,7 @@ class Run:
         output_dir: StrPath | None,
         overwrite: bool,
     ) -> None:
-        self.model = model
+        self.model = LazyModel(model) if isinstance(model, str | os.PathLike) else model
         self.options = {key: value for key, value in options.items() if value is not None}
         self.results: list[FileResult] = []
         if "audio_track" in self.options:
@@ -87,7 +105,8 @@ class Run:
         self.files = OutputFiles(job, overwrite)
         self.folder: OutputFolder | None = None
         if output_dir is not None:
-            self.folder = OutputFolder(Path(output_dir), self.files, _settings(model, self.options))
+            name = self.model.name if isinstance(self.model, LazyModel) else self.model.folder
+            self.folder = OutputFolder(Path(output_dir), self.files, _settings(name, self.options))
         if speakers := self.options.get("speakers"):
             self.files.claim([], inputs=[Path(speakers)])
 
@@ -134,10 +153,9 @@ class Run:
         self.folder.warn_of_other_settings()
         return left
 
-    def load_model(self) -> tuple["Recognizer", dict[str, Any]]:
-        """The model, and the keywords for its methods."""
-        if isinstance(self.model, str | os.PathLike):
-            return load_model(self.model, self.options)
+    def load_model(self) -> Loaded:
+        if isinstance(self.model, LazyModel):
+            return self.model.load(self.model.name, self.options)
         return self.model, dict(self.options)
 
     def write(self, target: Target, transcript: Transcript, *, complete: bool = True) -> None:
@@ -184,15 +202,6 @@ class Run:
         return list(unique.values())
 
 
-def load_model(name: StrPath, options: Mapping[str, Any]) -> tuple["Recognizer", dict[str, Any]]:
-    """A model loaded with the options that are for `asr.load`, and the other options."""
-    from asr.transcription.recognizer import load
-
-    given = {key: value for key, value in options.items() if value is not None}
-    loading = {key: given.pop(key) for key in LOAD_OPTIONS if key in given}
-    return load(name, **loading), given
-
-
 def extensions_of(formats: str | Iterable[str]) -> list[str]:
     return [each.extension for each in find_formats(formats)]
 
@@ -212,10 +221,9 @@ def _named(name: object, error: OSError | AsrError) -> AsrError:
     return AsrError(f"{name}: {error.strerror}") if isinstance(error, OSError) else error
 
 
-def _settings(model: Model, options: Mapping[str, Any]) -> str:
+def _settings(model: StrPath | None, options: Mapping[str, Any]) -> str:
     """The model and the options that can change its text, as flags, for a person to compare."""
-    is_named = isinstance(model, str | os.PathLike)
-    words = [f"--model {model}" if is_named else "a model loaded in Python"]
+    words = [f"--model {model}"]
     for key, value in sorted(options.items()):
         if key in _NOT_SETTINGS:
             continue

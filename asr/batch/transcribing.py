@@ -52,11 +52,13 @@ def _transcribe(run: Run, targets: Sequence[Target], progress: ProgressCallback)
     recognizer, options = run.load_model()
     if any(target.needs_words for target in targets):
         options["word_timestamps"] = True
-    updates = recognizer.stream([target.source.path for target in targets], **options)
+    paths = [target.source.path for target in targets]
+    # A lone recording may take speaker turns that bear another name. The last one left may not.
+    updates = recognizer.stream(paths if len(run.results) == 1 else iter(paths), **options)
 
     def of_one_input(index: int) -> Iterator[Update]:
         """And no more: the next input's may be minutes in coming."""
-        path = targets[index].source.path
+        path = paths[index]
         progress(Progress(path, index, len(targets)))
         for update in updates:
             yield update

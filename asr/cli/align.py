@@ -7,8 +7,15 @@ from typing import Any
 import click
 
 from asr.batch.aligning import align_file
+from asr.batch.run import LazyModel
 from asr.cli.flags import encoding_option, given
-from asr.cli.model_options import audio_track_option, model_option, model_options, speakers_option
+from asr.cli.model_options import (
+    audio_track_option,
+    load_model,
+    model_option,
+    model_options,
+    speakers_option,
+)
 from asr.cli.outputs import output_folder, output_options
 from asr.cli.progress import progress_bar
 
@@ -33,9 +40,9 @@ def align(
     AUDIO is a file, or - for standard input. TEXT is a plain text file. Lines that do not match
     the speech are listed on standard error.
     """
-    folder = output_folder(output_dir, formats)
+    lazy, folder = LazyModel(model, load_model), output_folder(output_dir, formats)
     with progress_bar() as progress:
         result = align_file(
-            model, audio, text, folder, formats=formats, progress=progress, **given(flags)
+            lazy, audio, text, folder, formats=formats, progress=progress, **given(flags)
         )
     sys.exit(1 if result.error else 0)

@@ -1,13 +1,14 @@
 """The flags of every command that decodes: which model, where it runs and how it searches."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from asr import limits
+from asr.batch import run
 from asr.cli.flags import flag_group
 from asr.families.hub import DEFAULT_MODEL
 from asr.text.languages import language_code
@@ -78,6 +79,14 @@ model_options = flag_group(
     device_option,
     threads_option,
 )
+
+
+def load_model(name: run.StrPath, flags: Mapping[str, Any]) -> run.Loaded:
+    """Unlike a call from Python, a command has its process to itself."""
+    from asr.hardware import tune_process
+
+    tune_process(threads=flags.get("threads"))
+    return run.load_model(name, flags)
 
 
 def _track(value: str) -> int | str:

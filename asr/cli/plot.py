@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from asr.batch.run import load_model
 from asr.cli.flags import flag_group
-from asr.cli.model_options import audio_track_option, model_option, model_options
+from asr.cli.model_options import audio_track_option, load_model, model_option, model_options
 from asr.extras import require_extra
 from asr.output_files import OutputFiles
 

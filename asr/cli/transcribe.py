@@ -7,10 +7,18 @@ from typing import Any
 
 import click
 
+from asr import limits
+from asr.batch.run import LazyModel
 from asr.batch.tiers import fill_tiers, is_annotated
 from asr.batch.transcribing import transcribe_files
 from asr.cli.flags import given, was_given
-from asr.cli.model_options import audio_track_option, model_option, model_options, speakers_option
+from asr.cli.model_options import (
+    audio_track_option,
+    load_model,
+    model_option,
+    model_options,
+    speakers_option,
+)
 from asr.cli.outputs import output_folder, output_options
 from asr.cli.progress import progress_bar
 
@@ -39,7 +47,13 @@ def without_whisper_spellings(words: list[str]) -> list[str]:
 @model_option
 @output_options(default="txt")
 @click.option("--word-timestamps", is_flag=True, help="Put each word and its times in the JSON.")
+@click.option(
+    "--n-best",
+    type=click.IntRange(1, limits.BEAM_SIZE),
+    help="Put this many hypotheses for each window in the JSON.",
+)
 @audio_track_option
+@click.option("--mix-channels", is_flag=True, help="Even if each holds its own speaker.")
 @speakers_option
 @model_options
 @click.option(
@@ -62,7 +76,7 @@ def transcribe(
     AUDIO is a file, a folder, or - for standard input. An ELAN or TextGrid file is copied with a
     new tier over its segments.
     """
-    options = given(flags)
+    lazy, options = LazyModel(model, load_model), given(flags)
     names_tiers = options.keys() & {"tiers", "new_tier", "audio_dir"}
     with progress_bar() as progress:
         if names_tiers or all(is_annotated(Path(name)) for name in audio):
@@ -70,10 +84,10 @@ def transcribe(
                 raise click.UsageError(
                     "a copy with a new tier keeps its format; omit --output-format"
                 )
-            results = fill_tiers(model, audio, output_dir, progress=progress, **options)
+            results = fill_tiers(lazy, audio, output_dir, progress=progress, **options)
         else:
             folder = output_folder(output_dir, formats)
             results = transcribe_files(
-                model, audio, folder, formats=formats, progress=progress, **options
+                lazy, audio, folder, formats=formats, progress=progress, **options
             )
     sys.exit(1 if any(result.error for result in results) else 0)

@@ -15,6 +15,8 @@ from asr.transcription.transcript import Segment, Span, Transcript, Word
 # therefore always one line, and the lines printed for many clips can be scored as they are.
 PARAGRAPH_SECONDS = 30
 PARAGRAPH_PAUSE_SECONDS = 0.8
+# The speakers of a two-channel call are named for their channels.
+_CTM_CHANNELS: dict[str | None, int] = {"left": 1, "right": 2}
 _SPOKEN_MARKS = "%‰#&§"
 _SCLITE_MARKUP = re.compile(r"[\s{};]+")
 
@@ -69,20 +71,21 @@ def as_ctm(transcript: Transcript, link: Link) -> str:
     if not all(segment.words for segment in segments):
         raise AsrError("ctm needs word times; transcribe with word_timestamps=True")
     name = _field(link.media.stem) if link.media else "audio"
-    words = [
-        (word, speaker_of(segment))
+    rows = [
+        (_CTM_CHANNELS.get(segment.speaker, 1), word, speaker_of(segment))
         for segment in segments
         for written in segment.words
         for word in _bare_words(written)
     ]
-    has_speakers = any(speaker for _, speaker in words)
+    has_speakers = any(speaker for _, _, speaker in rows)
     if has_speakers:
-        words.sort(key=lambda pair: pair[0].start)  # sclite reads them in order of time.
+        rows.sort(key=lambda row: (row[0], row[1].start))  # As sclite needs them
     return "".join(
-        f"{name} 1 {word.start:.3f} {word.end - word.start:.3f} {word.word} {word.probability:.3f}"
+        f"{name} {channel} {word.start:.3f} {word.end - word.start:.3f} "
+        f"{word.word} {word.probability:.3f}"
         # NIST's longer form adds the token's type and its speaker.
         + (f" lex {_field(speaker or 'unknown')}\n" if has_speakers else "\n")
-        for word, speaker in words
+        for channel, word, speaker in rows
     )
 
 
@@ -99,8 +102,13 @@ def _segment_object(segment: Segment) -> dict[str, Any]:
         "transcript": segment.transcript,
         "line": segment.line,
         "match": segment.match,
+        "confidence": segment.confidence and round(segment.confidence, 4),
     }
     fields |= {key: value for key, value in extras.items() if value is not None}
+    if segment.alternatives:
+        fields["alternatives"] = [
+            {"text": each.text, "score": round(each.score, 4)} for each in segment.alternatives
+        ]
     if segment.words:
         fields["words"] = [
             {"word": word.word, **_times(word), "probability": round(word.probability, 4)}

@@ -16,6 +16,8 @@ NO_MODEL = "nowhere"  # With this, a call succeeds only if it loads no model.
 class Parrot:
     """Writes each file's name, so that these tests need not decode."""
 
+    folder = None
+
     def __init__(self, meanwhile=lambda: None):
         self.meanwhile = meanwhile
 

@@ -344,3 +344,26 @@ def test_a_full_disk_is_found_before_any_decoding(run, record, monkeypatch):
     monkeypatch.setattr(tempfile, "TemporaryFile", full)
     result = run(record("one.wav"), "-o", "out", *NO_MODEL)
     assert result.stderr == "Error: out/one.txt: cannot be written: No space left on device\n"
+
+
+def test_speaker_turns_go_only_to_their_own_recording_even_on_a_second_run(
+    run, record, texts, tmp_path
+):
+    (tmp_path / "one.rttm").write_text("SPEAKER one 1 0 9 <NA> <NA> Ann <NA> <NA>\n")
+    arguments = [record("one.wav", 0), record("two.wav", 1), "--speakers", "one.rttm", "-o", "out"]
+    for _ in range(2):
+        assert "one.rttm has no turns for two" in run(*arguments).stderr
+        assert contents(tmp_path / "out") == {"one.txt": f"Ann: {texts[0]}"}
+
+
+def test_a_track_is_chosen_by_its_number_or_its_language(run, clips, texts):
+    with av.open("film.mkv", "w") as container:
+        streams = [container.add_stream("flac", rate=16_000, layout="mono") for _ in range(2)]
+        for stream, language in zip(streams, ["eng", "ger"], strict=True):
+            stream.metadata["language"] = language
+        for stream, clip in zip(streams, clips, strict=False):
+            frame = av.AudioFrame.from_ndarray(clip[None], "fltp", "mono")
+            frame.sample_rate = 16_000
+            container.mux([*stream.encode(frame), *stream.encode()])
+    for track in ("2", "de", "German"):
+        assert run("film.mkv", "--audio-track", track, "--precision", "float32").stdout == texts[1]

@@ -16,7 +16,8 @@ from parselmouth.praat import call
 
 import asr
 from asr.formats import FORMATS
-from asr.transcription.transcript import Segment, Span, Transcript, Word
+from asr.transcription.jobs import CHANNEL_SPEAKERS
+from asr.transcription.transcript import Alternative, Segment, Span, Transcript, Word
 
 MARKUP = [
     "a --> b",
@@ -263,3 +264,24 @@ def test_nists_validator_takes_a_ctm_with_speakers(call_of_two, tmp_path):
         ["You", "Bo"],
         ["left", "Ann_Lee"],
     ]
+
+
+@pytest.mark.skipif(not shutil.which("sctk"), reason="sclite is not installed")
+def test_sclite_scores_each_side_of_a_call_on_its_own_channel(spoken, tmp_path):
+    turns = [("so we left", 0, 3), ("you did", 1, 2), ("yes", 3, 4)]
+    segments = (spoken(*turn, speaker=CHANNEL_SPEAKERS[n % 2]) for n, turn in enumerate(turns))
+    ctm = saved(Transcript(tuple(segments), "en", 4), "ctm", tmp_path, media="call.wav")
+    (stm := tmp_path / "call.stm").write_text("call 1 a 0 4 so we left yes\ncall 2 b 0 4 you did\n")
+    command = ["sctk", "sclite", "-r", stm, "stm", "-h", ctm, "ctm", "-o", "rsum", "stdout"]
+    report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert re.findall(r"\d+", re.search(r"\| Sum .*", report)[0])[1:6] == ["6", "6", "0", "0", "0"]
+
+
+def test_json_has_a_segments_confidence_and_n_best_list():
+    best = (Alternative("a bee", -0.25), Alternative("abbey", -1.5))
+    segment = Segment(0, 1, "a bee", "en", confidence=0.87654, alternatives=best)
+    [written] = json.loads(asr.render(Transcript((segment,), "en", 1), "json"))["segments"]
+    assert (written["confidence"], written["alternatives"][1]) == (
+        0.8765,
+        {"text": "abbey", "score": -1.5},
+    )
