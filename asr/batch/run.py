@@ -114,7 +114,8 @@ class Run:
         self, inputs: Inputs, names: StrPath | Iterable[StrPath], extensions: Sequence[str] = ()
     ) -> list[Target]:
         targets = []
-        for name in map(os.fspath, [names] if isinstance(names, str | os.PathLike) else names):
+        for path in [names] if isinstance(names, str | os.PathLike) else names:
+            name = os.fspath(path)
             try:
                 sources = inputs.expand(name)
             except (OSError, AsrError) as error:

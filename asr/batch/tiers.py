@@ -1,7 +1,7 @@
 """Transcribing the segments of ELAN and TextGrid files into new tiers."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,6 +35,7 @@ def fill_tiers(
     *,
     tiers: str | Iterable[str] = (),
     new_tier: str | None = None,
+    tier_channels: Mapping[str, str] | None = None,
     audio_dir: StrPath | None = None,
     overwrite: bool = False,
     progress: ProgressCallback = lambda _: None,
@@ -44,6 +45,7 @@ def fill_tiers(
 
     tiers: Names, or patterns such as "tx@*". Not needed if only one tier is in use.
     new_tier: "asr" by default, or "asr-translation". A speaker's name is added, as in "asr@Ann".
+    tier_channels: As in {"*@Ann": "left"}. A tier that is named for a channel needs none.
     audio_dir: Where the recordings are, if they are neither linked nor beside the files.
 
     The other arguments, and the results, are those of `transcribe_files`.
@@ -55,6 +57,8 @@ def fill_tiers(
     patterns = [tiers] if isinstance(tiers, str) else list(tiers)
     name = new_tier or ("asr-translation" if options.get("task") == "translate" else "asr")
     job = f"tier {name} over {', '.join(patterns) or 'the only one'}"
+    channels = tier_channels or {}
+    job += "".join(f", {tier} on channel {side}" for tier, side in sorted(channels.items()))
     run = Run(job, model, options, output_dir, overwrite)
     recordings = Recordings(Path(audio_dir)) if audio_dir else None
     with Inputs("ELAN or TextGrid", is_annotated) as found:
@@ -64,7 +68,8 @@ def fill_tiers(
                 source = target.source
                 if not is_annotated(source.path):
                     raise AsrError(f"{source}: has no tiers, not being an ELAN or TextGrid file")
-                filling = fillings[target] = Filling.of(source.path, patterns, name, recordings)
+                filling = Filling.of(source.path, patterns, name, recordings, channels)
+                fillings[target] = filling
                 target.source = replace(source, recording=filling.media.path)
                 target.extensions = [source.path.suffix[1:]]
         if targets := run.unfinished(list(fillings)):

@@ -32,6 +32,19 @@ def given(flags: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if was_given(name)}
 
 
+def assignments(
+    context: click.Context, option: click.Parameter, choices: tuple[str, ...]
+) -> dict[str, str]:
+    assigned: dict[str, str] = {}
+    for choice in choices:
+        key, equals, value = choice.partition("=")
+        if not equals:
+            raise click.BadParameter(f"{choice} must be {option.metavar}")
+        if assigned.setdefault(key, value) != value:
+            raise click.BadParameter(f"{key} is given twice")
+    return assigned
+
+
 def _known_encoding(_: click.Context, __: click.Parameter, name: str | None) -> str:
     try:
         "".encode(name or UTF8)
@@ -42,4 +55,12 @@ def _known_encoding(_: click.Context, __: click.Parameter, name: str | None) -> 
 
 encoding_option = click.option(
     "--encoding", callback=_known_encoding, help="That of the text files.  [default: UTF-8]"
+)
+tier_channel_option = click.option(
+    "--tier-channel",
+    "tier_channels",
+    metavar="TIER=CHANNEL",
+    multiple=True,
+    callback=assignments,
+    help="The channel that a tier's speaker is on, as in '*@Ann=left'. May be repeated.",
 )

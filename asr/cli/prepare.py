@@ -6,22 +6,9 @@ from typing import Any
 import click
 
 from asr import atomic
-from asr.cli.flags import encoding_option
+from asr.cli.flags import encoding_option, tier_channel_option
 from asr.cli.model_options import device_option
 from asr.errors import AsrError
-
-
-def _assignments(
-    context: click.Context, option: click.Parameter, choices: tuple[str, ...]
-) -> dict[str, str]:
-    assigned: dict[str, str] = {}
-    for choice in choices:
-        key, equals, value = choice.partition("=")
-        if not equals:
-            raise click.BadParameter(f"{choice} must be {option.metavar}")
-        if assigned.setdefault(key, value) != value:
-            raise click.BadParameter(f"{key} is given twice")
-    return assigned
 
 
 def _chosen_columns(
@@ -29,7 +16,7 @@ def _chosen_columns(
 ) -> dict[str, str]:
     from asr.corpus.readers.table import NAMES
 
-    columns = _assignments(context, option, choices)
+    columns = assignments(context, option, choices)
     for field in columns.keys() - NAMES.keys():
         raise click.BadParameter(f"{field} must be one of {', '.join(NAMES)}")
     return columns
@@ -74,14 +61,7 @@ def _chosen_columns(
     multiple=True,
     help="The tier that holds the translation, likewise.",
 )
-@click.option(
-    "--tier-channel",
-    "tier_channels",
-    metavar="TIER=CHANNEL",
-    multiple=True,
-    callback=_assignments,
-    help="The channel that a tier's speaker is on, as in '*@Ann=left'. May be repeated.",
-)
+@tier_channel_option
 @click.option(
     "--first-channel",
     type=click.IntRange(0, 1),

@@ -11,7 +11,7 @@ from asr import limits
 from asr.batch.run import LazyModel
 from asr.batch.tiers import fill_tiers, is_annotated
 from asr.batch.transcribing import transcribe_files
-from asr.cli.flags import given, was_given
+from asr.cli.flags import given, tier_channel_option, was_given
 from asr.cli.model_options import (
     audio_track_option,
     load_model,
@@ -63,6 +63,7 @@ def without_whisper_spellings(words: list[str]) -> list[str]:
     help="The ELAN or TextGrid tiers whose segments get text, by name or as in 'tx@*'.",
 )
 @click.option("--new-tier", help="The new tier's name.  [default: asr, or asr-translation]")
+@tier_channel_option
 @click.option(
     "--audio-dir",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
@@ -77,7 +78,7 @@ def transcribe(
     new tier over its segments.
     """
     lazy, options = LazyModel(model, load_model), given(flags)
-    names_tiers = options.keys() & {"tiers", "new_tier", "audio_dir"}
+    names_tiers = options.keys() & {"tiers", "new_tier", "tier_channels", "audio_dir"}
     with progress_bar() as progress:
         if names_tiers or all(is_annotated(Path(name)) for name in audio):
             if was_given("formats"):

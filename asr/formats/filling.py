@@ -1,11 +1,19 @@
 """New tiers over the segments of an ELAN or TextGrid file, in a copy of it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from asr.audio import Clip
-from asr.corpus.annotations import Annotation, Document, Media, Tier, find_media, read_annotations
+from asr.corpus.annotations import (
+    Annotation,
+    Document,
+    Media,
+    Tier,
+    find_media,
+    read_annotations,
+    tier_channels,
+)
 from asr.corpus.annotations.textgrid import textgrid_source
 from asr.corpus.readers.recordings import Recordings
 from asr.errors import AsrError
@@ -19,10 +27,16 @@ class Filling:
     document: Document
     media: Media
     parents: dict[str, Tier]  # By the name of the new tier over each
+    channels: dict[str, int | None]  # By the name of any tier in the document
 
     @classmethod
     def of(
-        cls, path: Path, patterns: Sequence[str], name: str, recordings: Recordings | None = None
+        cls,
+        path: Path,
+        patterns: Sequence[str],
+        name: str,
+        recordings: Recordings | None,
+        channels: Mapping[str, str],
     ) -> "Filling":
         """A tier called `name` for each that fits the patterns, or `name@Ann` for one of Ann's."""
         document = read_annotations(path)
@@ -30,7 +44,8 @@ class Filling:
         parents = dict(zip(_new_names(name, tiers), tiers, strict=True))
         for taken in parents.keys() & {tier.name for tier in document.tiers}:
             raise AsrError(f"{path}: has a tier {taken!r} already; name another with --new-tier")
-        filling = cls(document, find_media(document, recordings), parents)
+        media = find_media(document, recordings)
+        filling = cls(document, media, parents, tier_channels(document, media, channels))
         if not filling.segments:
             names = " or ".join(repr(tier.name) for tier in tiers)
             raise AsrError(f"{path}: there are no segments on {names}; choose with --tier")
@@ -50,11 +65,12 @@ class Filling:
 
     @property
     def clips(self) -> list[Clip]:
-        return [self._clip(segment) for _, segment in self.segments]
+        return [self._clip(segment, self.parents[name]) for name, segment in self.segments]
 
-    def _clip(self, segment: Annotation) -> Clip:
+    def _clip(self, segment: Annotation, tier: Tier) -> Clip:
         start = max(segment.start + self.media.origin, 0)
-        return Clip(self.media.path, start, max(segment.end + self.media.origin - start, 0))
+        duration = max(segment.end + self.media.origin - start, 0)
+        return Clip(self.media.path, start, duration, self.channels[tier.name])
 
     def copy(self, texts: Sequence[str], folder: Path | None) -> str:
         """The file's text with the new tiers, to be kept in `folder`. A text is for a segment."""

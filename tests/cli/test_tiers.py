@@ -161,3 +161,18 @@ def test_a_copy_is_finished_until_its_recording_changes(tiny_model, texts, tmp_p
     assert fill("nowhere").kept == [copy]
     soundfile.write(tmp_path / "story.wav", np.zeros(19 * 16_000), 16_000, "FLOAT")
     assert "before this input changed" in str(fill("nowhere").error)
+
+
+def test_each_tier_is_filled_from_its_own_channel(run, texts, tmp_path):
+    story = soundfile.read("story.wav")[0]
+    sides = [story[: 6 * 16_000], story[6 * 16_000 : 12 * 16_000]]
+    soundfile.write("story.wav", np.stack(sides, axis=1), 16_000, "FLOAT")
+    eaf = pympi.Eaf()
+    for tier in ("ref@left", "ref@Bo"):
+        eaf.add_tier(tier)
+        eaf.add_annotation(tier, *SPANS[0])
+    eaf.to_file("story.eaf")
+    flags = ["--tier", "ref@*", "--tier-channel", "*@Bo=right", "-o", "out"]
+    assert run("story.eaf", *flags).exit_code == 0
+    filled = [annotations(tmp_path / "out/story.eaf", f"asr@{who}") for who in ("left", "Bo")]
+    assert filled == [[(*SPANS[0], text)] for text in texts[:2]]

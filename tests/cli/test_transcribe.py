@@ -358,12 +358,12 @@ def test_speaker_turns_go_only_to_their_own_recording_even_on_a_second_run(
 
 def test_a_track_is_chosen_by_its_number_or_its_language(run, clips, texts):
     with av.open("film.mkv", "w") as container:
-        streams = [container.add_stream("flac", rate=16_000, layout="mono") for _ in range(2)]
+        streams = [container.add_stream("pcm_s16le", 16_000, layout="mono") for _ in range(2)]
         for stream, language in zip(streams, ["eng", "ger"], strict=True):
             stream.metadata["language"] = language
         for stream, clip in zip(streams, clips, strict=False):
             frame = av.AudioFrame.from_ndarray(clip[None], "fltp", "mono")
-            frame.sample_rate = 16_000
+            frame.sample_rate, frame.pts = 16_000, 0
             container.mux([*stream.encode(frame), *stream.encode()])
     for track in ("2", "de", "German"):
         assert run("film.mkv", "--audio-track", track, "--precision", "float32").stdout == texts[1]
