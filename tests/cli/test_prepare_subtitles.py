@@ -1,4 +1,6 @@
 import json
+import shutil
+import subprocess
 from fractions import Fraction
 from pathlib import Path
 
@@ -8,7 +10,9 @@ import pytest
 import soundfile
 from click.testing import CliRunner
 
+from asr.audio import read_audio
 from asr.cli.main import main
+from asr.corpus.manifest import read_manifest
 
 RATE = 16_000
 
@@ -128,7 +132,7 @@ def test_files_in_several_languages_need_a_choice(source):
     assert [row["text"] for row in rows()] == ["你好"]
 
 
-def test_an_embedded_track_is_chosen_by_language_and_timed_from_the_sound():
+def test_an_embedded_track_is_chosen_by_language():
     write_video("e1.mkv", {"eng": ("subrip", "Hello"), "chi": ("subrip", "<i>你\n好</i>")})
     assert "'1 eng', '2 chi'" in prepare().stderr
     assert prepare("--no-retime", "--subtitles", "chi").exit_code == 0
@@ -166,3 +170,98 @@ def test_a_model_sets_aside_the_rows_with_the_text_of_others(tiny_model, samples
     Path("in.jsonl").write_text("".join(lines))
     assert prepare("--model", str(tiny_model), source="in.jsonl").exit_code == 0
     assert [row["id"] for row in rows("m.set-aside.jsonl")] == [samples[2].id]
+
+
+def gapless_lines(clips):
+    """Record speech with its pauses cut out, and give lines of seven words that each last 2.1 s."""
+    speech = np.concatenate(clips)
+    frames = speech[: len(speech) // 800 * 800].reshape(-1, 800)
+    speech = frames[frames.std(axis=1) > 0.01].ravel()
+    count = int(len(speech) / RATE / 2.1)
+    soundfile.write("show/talk.wav", speech[: round(count * 2.1 * RATE)], RATE)
+    return [(round(2.1 * n, 3), [f"w{n}{letter}" for letter in "abcdefg"]) for n in range(count)]
+
+
+def write_rolling_vtt(lines):
+    """As a video site does: each line with its words' times, then alone for 10 ms, then above."""
+
+    def clock(seconds):
+        return f"00:{seconds // 60:02.0f}:{seconds % 60:06.3f}"
+
+    blocks, above = ["WEBVTT\nKind: captions\nLanguage: en"], " "
+    for start, (first, *rest) in lines:
+        timed = "".join(f"<{clock(start + 0.3 * n)}><c> {w}</c>" for n, w in enumerate(rest, 1))
+        times = [clock(start + seconds) for seconds in (0, 2.09, 2.1)]
+        blocks.append(f"{times[0]} --> {times[1]} align:start position:0%\n{above}\n{first}{timed}")
+        above = " ".join([first, *rest])
+        blocks.append(f"{times[1]} --> {times[2]} align:start position:0%\n{above}\n ")
+    Path("show/talk.en.vtt").write_text("\n\n".join(blocks) + "\n")
+
+
+def write_staggered_srt(lines):
+    write_srt("talk.srt", [(start, start + 4.2, " ".join(words)) for start, words in lines])
+
+
+def write_gapless_srt(lines):
+    write_srt("talk.srt", [(start, start + 2.1, " ".join(words)) for start, words in lines])
+
+
+@pytest.mark.parametrize("write", [write_rolling_vtt, write_staggered_srt, write_gapless_srt])
+def test_automatic_captions_over_gapless_speech_keep_their_own_words(clips, write):
+    write(lines := gapless_lines(clips))
+    assert prepare().exit_code == 0
+    assert [(row.get("offset", 0), row["text"]) for row in rows()] == [
+        (start, " ".join(words)) for start, words in lines
+    ]
+    assert [row["duration"] for row in rows()] == pytest.approx([2.1] * len(lines), abs=0.011)
+
+
+def test_late_automatic_captions_are_not_taken_as_timed(clips):
+    write_rolling_vtt([(start + 1.5, words) for start, words in gapless_lines(clips)])
+    assert "taken as timed" not in prepare().stderr
+
+
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs the ffmpeg command")
+@pytest.mark.parametrize(
+    ("video", "text", "options", "track"),
+    [
+        ("e.mkv", "inside", [], 1),
+        ("e.mkv", "inside", ["--audio-track", "eng"], 0),
+        ("e.mp4", "inside", ["--no-retime", "--audio-track", "1"], 0),
+        ("e.ts", "srt", [], 0),
+        ("e.mkv", "eaf", [], 1),
+    ],
+)
+def test_rows_of_a_dubbed_video_whose_sound_starts_late_are_on_the_players_clock(
+    clips, samples, video, text, options, track
+):
+    """The tracks hold different speech from 5 s on. Only MPEG-TS cannot flag the second."""
+    seconds = [len(clip) / RATE for clip in clips[:2]]
+    write_srt("e.srt", [(5, 5 + seconds[track], "Hello")])
+    inputs = ["-f", "lavfi", "-i", "color=size=16x16:rate=5:duration=16"]
+    for sample in samples[:2]:
+        inputs += ["-itsoffset", "5", "-i", sample.audio_filepath]
+    streams = "-map 0 -map 1 -map 2 -c:v mpeg2video -r 25 -c:a aac -metadata:s:a:0 language=eng"
+    streams += " -disposition:a:0 0 -disposition:a:1 default"
+    if text == "inside":
+        inputs += ["-i", "show/e.srt"]
+        streams += " -map 3 -c:s " + ("mov_text" if video == "e.mp4" else "srt")
+    subprocess.run(
+        ["ffmpeg", "-v", "error", *inputs, *streams.split(), f"show/{video}"], check=True
+    )
+    if text != "srt":
+        Path("show/e.srt").unlink()
+    if text == "eaf":
+        document = pytest.importorskip("pympi").Eaf()
+        document.add_linked_file(video, mimetype="video/*", time_origin=2000)
+        document.add_annotation("default", 3000, 3000 + int(1000 * seconds[track]), "Hello")
+        document.to_file("show/e.eaf")
+
+    assert prepare(*options).exit_code == 0
+    [row], _ = read_manifest(Path("m.jsonl"))
+    found, said = read_audio(row.clip), clips[track]
+    size = len(found) + len(said)
+    fits = np.fft.irfft(np.fft.rfft(found, size) * np.fft.rfft(said, size).conj(), size)
+    lag = (fits.argmax() + len(said)) % size - len(said)
+    assert fits.max() > 0.9 * (said @ said)
+    assert row.offset + lag / RATE == pytest.approx(5, abs=0.1)

@@ -25,6 +25,7 @@ MAX_OVERLAP_SHARE = 0.5
 NEAR_SECONDS = 0.3
 # Captions that are in time start deep in a pause at most this often, against those timed by chance.
 MAX_SHARE_OF_CHANCE = 0.25
+MAX_UNCAPTIONED_SECONDS = 1.0
 LEAST_GAPLESS_SHARE, LEAST_COVERED_SHARE, LEAST_SHARE_AT_PAUSES = 0.7, 0.95, 0.6
 
 
@@ -43,16 +44,22 @@ def speech_seconds(spans: Spans, pauses: Spans) -> Floats:
     return np.diff(np.interp(spans, changes, spoken.cumsum()))[:, 0]
 
 
-def start_in_speech(spans: Spans, pauses: Spans) -> bool:
-    """Whether cues start in speech or just before it, far more often than by chance."""
+def follow_speech(spans: Spans, pauses: Spans) -> bool:
+    """Whether cues start in pauses far less often than by chance.
+
+    Where the pauses are too few to tell, it is whether the cues begin and end with the speech.
+    """
     starts = spans[:, 0]
     deep = pauses + np.array([NEAR_SECONDS / 2, -NEAR_SECONDS])
     deep = deep[deep[:, 0] < deep[:, 1]]
-    # A first cue is often put at 0, and chance says nothing of those that outlast the speech.
+    # A first cue is often put at 0, whenever its words come.
     in_pauses = np.sum(np.searchsorted(deep.ravel(), starts[1:]) % 2)
     inner = np.diff(deep[1:-1].clip(starts.min(), starts.max())).sum()
     by_chance = len(starts) * inner / max(np.ptp(starts), 1)
-    return bool(in_pauses <= MAX_SHARE_OF_CHANCE * by_chance)
+    if MAX_SHARE_OF_CHANCE * by_chance >= 1:
+        return bool(in_pauses <= MAX_SHARE_OF_CHANCE * by_chance)
+    beyond = np.array([[-np.inf, starts.min()], [spans.max(), np.inf]])
+    return bool(in_pauses <= 1 and speech_seconds(beyond, pauses).max() <= MAX_UNCAPTIONED_SECONDS)
 
 
 def cover_speech_without_gaps(spans: Spans, pauses: Spans) -> bool:

@@ -19,6 +19,8 @@ from asr.vad.frames import FRAME_LENGTH, FRAME_SECONDS
 
 # With fewer of its cues placed than this, what did match is likely to be chance.
 LEAST_PLACED_SHARE = 0.5
+# Fewer cues than this, with no gaps between them, fit the pauses at some shift by chance.
+FEWEST_GAPLESS_CUES_TO_SHIFT = 30
 # A cue needs this much speech, and this share of its length.
 LEAST_SPEECH_SECONDS = 0.1
 LEAST_SPEECH_SHARE = 0.1
@@ -84,16 +86,19 @@ def fit_spans(
     none, and a move to the nearest pause would hand a row its neighbour's words. So their times
     stand, as long as they are consistent with the speech.
     """
-    as_given = edges.without_trailing_pauses(given, pauses), "taken as timed, having no pauses"
-    is_consistent = edges.start_in_speech(given, pauses)
+    as_given = edges.without_trailing_pauses(given, pauses), "taken as timed"
+    is_consistent = edges.follow_speech(given, pauses)
     if is_rolling and is_consistent:
         return as_given
     placement = shifts.place(given, speech, FRAME_SECONDS)
     placed = np.isfinite(placement.spans[:, 0])
+    is_shifted = np.mean(placed & (placement.spans != given)[:, 0]) >= LEAST_PLACED_SHARE
+    is_doubtful = is_shifted and len(given) < FEWEST_GAPLESS_CUES_TO_SHIFT
     if is_consistent and edges.cover_speech_without_gaps(given, pauses):
-        is_shifted = np.mean(placed & (placement.spans != given)[:, 0]) >= LEAST_PLACED_SHARE
-        if not is_shifted and not edges.break_at_pauses(placement.spans, pauses):
+        if is_doubtful or not (is_shifted or edges.break_at_pauses(placement.spans, pauses)):
             return as_given
+    elif is_rolling and is_doubtful:
+        return np.full_like(given, np.nan), "not placed"
     spans = placement.spans.copy()
     spans[placed] = edges.move_to_pauses(spans[placed], pauses)
     return spans, _correction(given, placement)
