@@ -10,10 +10,12 @@ __all__ = [
     "AsrError",
     "AudioError",
     "ErrorRate",
+    "Evaluation",
     "FileResult",
     "PreparedCorpus",
     "Progress",
     "Recognizer",
+    "Scorecard",
     "Segment",
     "Span",
     "Transcript",
@@ -23,12 +25,14 @@ __all__ = [
     "Word",
     "align",
     "align_file",
+    "evaluate",
     "export",
     "fill_tiers",
     "load",
     "prepare",
     "render",
     "score",
+    "score_files",
     "serve",
     "train",
     "transcribe_files",
@@ -38,6 +42,9 @@ __all__ = [
 # Imported on first use: torch takes seconds, which scoring and `asr --help` should not pay.
 _HOMES = {
     "asr.alignment.aligner": ["align"],
+    "asr.evaluation.evaluate": ["Evaluation", "evaluate"],
+    "asr.evaluation.score_files": ["score_files"],
+    "asr.evaluation.scorecard": ["Scorecard"],
     "asr.exporting": ["export"],
     "asr.batch.aligning": ["align_file"],
     "asr.batch.run": ["FileResult", "Progress"],
@@ -70,6 +77,9 @@ if TYPE_CHECKING:
     from asr.batch.tiers import fill_tiers
     from asr.batch.transcribing import transcribe_files
     from asr.corpus.manifest import Utterance
+    from asr.evaluation.evaluate import Evaluation, evaluate
+    from asr.evaluation.score_files import score_files
+    from asr.evaluation.scorecard import Scorecard
     from asr.exporting import export
     from asr.formats import render
     from asr.hardware import tune_process

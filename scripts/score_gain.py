@@ -13,14 +13,13 @@ from pathlib import Path
 import numpy as np
 
 import asr
-from asr.evaluation.files import read_pairs
 
 SHUFFLES = 20
 
 
 def own_and_shuffled_chrf(path: Path) -> tuple[float, float]:
-    pairs, _ = read_pairs(path, None, "manifest", "translation")
-    references = [entry.text or "" for entry in pairs.references]
+    pairs = asr.score_files(path, format="manifest", task="translate", metrics="chrf")
+    references = pairs.references
     random = np.random.default_rng(0)
     orders = [pairs.hypotheses, *(random.permutation(pairs.hypotheses) for _ in range(SHUFFLES))]
     own, *shuffled = (

@@ -1,20 +1,18 @@
 """`asr evaluate`"""
 
-import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from asr.batch.run import load_model
+from asr.cli.flags import given
 from asr.cli.model_options import model_options
-from asr.cli.score_options import ScoreOptions, score_options
+from asr.cli.score_options import score_options
 
 
 @click.command(short_help="Score a model on a manifest.")
 @click.argument("manifest", type=click.Path(path_type=Path))
-@click.option("--model", required=True, help="A checkpoint folder, or a Whisper model's name.")
+@click.option("--model", required=True, help="A checkpoint, a model's name or a hub id.")
 @click.option(
     "--output",
     type=click.Path(file_okay=False, path_type=Path),
@@ -22,32 +20,24 @@ from asr.cli.score_options import ScoreOptions, score_options
 )
 @score_options
 @model_options
-def evaluate(manifest: Path, model: str, output: Path | None, **flags: Any) -> None:
+def evaluate(alignments: bool, as_json: bool, **flags: Any) -> None:
     """Transcribe or translate a manifest, as the model was trained to, and score the result.
 
     Without --language, a row is decoded in its own `language` if the model knows it.
     """
     from rich.console import Console
-    from rich.progress import track
+    from rich.progress import Progress
 
-    from asr.evaluation.predictions import Predictions
+    from asr.cli.score_display import show
+    from asr.evaluation.evaluate import evaluate
+    from asr.hardware import tune_process
 
-    options = ScoreOptions.take(flags)
-    # Where the task is given, a manifest that does not suit it is refused without the wait.
-    predictions = Predictions(manifest, flags["task"]) if flags["task"] else None
-    recognizer, search = load_model(model, flags)
-    task = flags["task"] or recognizer.model.task
-    predictions = predictions or Predictions(manifest, task)
-    options = options.for_task(task)
-    finished = predictions.transcribe(recognizer, **search)
-    total = len(predictions.utterances)
-    for _ in track(finished, "Transcribing", total, console=Console(stderr=True)):
-        pass
-    for problem in predictions.problems:
-        click.echo(problem, err=True)
-    if output:
-        predictions.write(output / "hypotheses.jsonl")
-        options = replace(options, report=options.report or output / "report.html")
-    options.present(f"{model} on {manifest.name}", predictions.pairs(), flags["device"])
-    if predictions.problems:
-        sys.exit(1)
+    tune_process(threads=flags["threads"])
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Transcribing", total=None)
+        evaluation = evaluate(
+            progress=lambda done, total: bar.update(task, completed=done, total=total),
+            **given(flags),
+        )
+    show(evaluation, alignments=alignments, as_json=as_json)

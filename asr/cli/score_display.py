@@ -1,36 +1,41 @@
 """A scorecard in the terminal."""
 
 import json
+import re
 import shutil
+import sys
 from collections.abc import Iterator
+from functools import lru_cache
 
 import click
 from rich.cells import cell_len
 
-from asr.evaluation.scorecard import Scorecard
-from asr.evaluation.wording import conditions, counted, headlines
+from asr.evaluation.scorecard import Scorecard, counted
 from asr.metrics.alignment import Edit, Step
 
 _COLOURS = {Edit.SUBSTITUTION: "yellow", Edit.DELETION: "red", Edit.INSERTION: "cyan"}
+_FIGURE = re.compile(r"^\w+ +\S+")
 _LABELS = ("REF  ", "HYP  ", "     ")
 
 
-def print_json(scorecard: Scorecard) -> None:
-    click.echo(json.dumps(scorecard.to_json(), indent=2))
+def show(scorecard: Scorecard, *, alignments: bool, as_json: bool) -> None:
+    """Print it all, and exit with status 1 if some rows could not be used."""
+    for problem in scorecard.problems:
+        click.echo(_printable(str(problem)), err=True)
+    if alignments:
+        _print_alignments(scorecard, to_stderr=as_json)
+    if as_json:
+        click.echo(json.dumps(scorecard.to_json(), indent=2))
+    else:
+        *figures, conditions = str(scorecard).splitlines()
+        for line in figures:
+            click.echo(_FIGURE.sub(lambda figure: click.style(figure[0], bold=True), line))
+        click.secho(conditions, dim=True)
+    if scorecard.problems:
+        sys.exit(1)
 
 
-def print_summary(scorecard: Scorecard) -> None:
-    lines = headlines(scorecard)
-    width = max(len(line.interval) for line in lines)
-    for line in lines:
-        figure = click.style(f"{line.name:<4} {line.value:>7}", bold=True)
-        click.echo(f"{figure}  {line.interval:<{width}}  {line.detail}")
-        if line.comparison:
-            click.echo(f"{'':<5}{line.comparison}")
-    click.secho(conditions(scorecard), dim=True)
-
-
-def print_alignments(scorecard: Scorecard, to_stderr: bool) -> None:
+def _print_alignments(scorecard: Scorecard, to_stderr: bool) -> None:
     errors = scorecard.shown_errors
     gap = "" if errors.metric == "cer" else " "
     width = shutil.get_terminal_size().columns - len(_LABELS[0])
@@ -58,6 +63,7 @@ def _wrapped(steps: list[Step], gap: int, line_width: int) -> Iterator[list[list
     yield columns
 
 
+@lru_cache(maxsize=1 << 14)
 def _column(step: Step) -> tuple[list[str], int]:
     """The two tokens and the edit's initial, padded to one width in terminal cells."""
     tokens = [_printable(token) for token in (step.reference, step.hypothesis)]

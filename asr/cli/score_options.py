@@ -1,18 +1,13 @@
 """The flags that `score` and `evaluate` share: what is measured and how it is shown."""
 
-from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import click
 
-from asr.cli.model_options import Command
+from asr.cli.flags import flag_group
 from asr.text.normalize import NORMALIZERS
 
-if TYPE_CHECKING:
-    from asr.evaluation.pairs import Pairs
-
-_FLAGS = [
+score_options = flag_group(
     click.option(
         "--metric",
         "metrics",
@@ -25,7 +20,8 @@ _FLAGS = [
         "--normalize",
         type=click.Choice(list(NORMALIZERS)),
         default="basic",
-        help="basic ignores case, punctuation and Unicode form; english is Whisper's normalizer.",
+        help="basic ignores case, Unicode form, tags and punctuation that is not spoken; english "
+        "is Whisper's normalizer.",
     ),
     click.option("--fold-chinese", is_flag=True, help="Count Traditional and Simplified as equal."),
     click.option(
@@ -41,55 +37,7 @@ _FLAGS = [
     click.option(
         "--report", type=click.Path(dir_okay=False, path_type=Path), help="Write an HTML report."
     ),
-]
-
-
-def score_options(command: Command) -> Command:
-    for flag in reversed(_FLAGS):
-        command = flag(command)
-    return command
-
-
-@dataclass(frozen=True, slots=True)
-class ScoreOptions:
-    metrics: tuple[str, ...]
-    normalize: str
-    fold_chinese: bool
-    costs: str
-    alignments: bool
-    as_json: bool
-    report: Path | None
-
-    @classmethod
-    def take(cls, flags: dict[str, Any]) -> "ScoreOptions":
-        """Remove these flags from a command's keywords."""
-        return cls(**{field.name: flags.pop(field.name) for field in fields(cls)})
-
-    def for_task(self, task: str) -> "ScoreOptions":
-        """With the task's usual metrics, unless some were named."""
-        usual = ("chrf", "bleu") if task == "translate" else ("wer", "cer")
-        return replace(self, metrics=self.metrics or usual)
-
-    def present(
-        self, title: str, pairs: "Pairs", device: str | None, baseline: "Pairs | None" = None
-    ) -> None:
-        """Score the pairs, print the result and write any report."""
-        from asr.cli.score_display import print_alignments, print_json, print_summary
-        from asr.evaluation.scorecard import Scorecard
-
-        scorecard = Scorecard(
-            pairs,
-            self.metrics,
-            baseline,
-            normalize=self.normalize,
-            fold_chinese=self.fold_chinese,
-            costs=self.costs,
-            device=device,
-        )
-        if self.alignments:
-            print_alignments(scorecard, to_stderr=self.as_json)
-        (print_json if self.as_json else print_summary)(scorecard)
-        if self.report:
-            from asr.evaluation.report import write_report
-
-            write_report(self.report, scorecard, title)
+    click.option(
+        "--overwrite", is_flag=True, help="Replace outputs that were edited, or are of other work."
+    ),
+)

@@ -1,18 +1,15 @@
 """Matching the rows of a reference file with those of a hypothesis file."""
 
-import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from asr.errors import AsrError
 
 if TYPE_CHECKING:
-    from asr.audio import Clip
+    from asr.corpus.manifest import Utterance
+    from asr.transcription.transcript import Segment
 
-log = logging.getLogger(__name__)
-
-_NAMED_ROWS = 5
 PREDICTION = "pred_text"  # Where a manifest holds its hypothesis.
 
 
@@ -29,8 +26,9 @@ class Entry:
     id: str | None = None
     speaker: str | None = None
     duration: float | None = None
-    recording: str | None = None  # The audio path as it was written, with any offset.
-    clip: "Clip | None" = None  # Only once the audio is known to be readable.
+    recording: str | None = None  # The audio path as it was written, with any offset and channel
+    utterance: "Utterance | None" = None  # Of a sound row of a manifest
+    segments: "Sequence[Segment] | None" = None  # Of its hypothesis, if the audio was transcribed
 
     @property
     def name(self) -> str:
@@ -43,12 +41,19 @@ class Pairs:
 
     references: list[Entry]
     hypotheses: list[str]
+    missing: list[str] = field(default_factory=list)  # The ids that have no hypothesis
 
     @classmethod
-    def of(cls, references: Sequence[Entry], hypotheses: Sequence[str | None]) -> "Pairs":
+    def of(
+        cls,
+        references: Sequence[Entry],
+        hypotheses: Sequence[str | None],
+        missing: Sequence[str] = (),
+    ) -> "Pairs":
         """An unusable reference is left out. An unusable hypothesis counts as deletions."""
         usable = [index for index, entry in enumerate(references) if entry.text is not None]
-        return cls([references[i] for i in usable], [hypotheses[i] or "" for i in usable])
+        texts = [hypotheses[index] or "" for index in usable]
+        return cls([references[index] for index in usable], texts, list(missing))
 
 
 def match(references: list[Entry], hypotheses: list[Entry]) -> Pairs:
@@ -60,23 +65,30 @@ def match(references: list[Entry], hypotheses: list[Entry]) -> Pairs:
             f"there are {len(references)} references but {len(hypotheses)} hypotheses; rows "
             "without ids are matched by position, so give an empty hypothesis a blank line"
         )
-    by_recording = {entry.recording: entry for entry in hypotheses}
-    recordings = {entry.recording for entry in references}
-    if len(recordings) == len(references) and recordings == by_recording.keys():
-        hypotheses = [by_recording[entry.recording] for entry in references]
+    for key in (_written_audio, _absolute_audio):
+        by_audio, keys = {key(entry): entry for entry in hypotheses}, list(map(key, references))
+        if len(by_audio) == len(references) and by_audio.keys() == set(keys):
+            hypotheses = [by_audio[own] for own in keys]
+            break
+    recordings = set(filter(None, map(_written_audio, references)))
     for reference, hypothesis in zip(references, hypotheses, strict=True):
-        if reference.id and hypothesis.id and reference.id != hypothesis.id:
+        other_id = reference.id and hypothesis.id and reference.id != hypothesis.id
+        other_audio = hypothesis.recording != reference.recording is not None
+        if other_id or (other_audio and hypothesis.recording in recordings):
             raise AsrError(
-                f"{hypothesis.origin}: id {hypothesis.id} stands against {reference.id}; "
+                f"{hypothesis.origin}: {hypothesis.name} stands against {reference.name}; "
                 "give every row an id, or put the rows in the same order"
             )
     return Pairs.of(references, [entry.text for entry in hypotheses])
 
 
-def warn_of_missing(names: list[str]) -> None:
-    if names:
-        listed = ", ".join(names[:_NAMED_ROWS]) + ", ..." * (len(names) > _NAMED_ROWS)
-        log.warning("Missing hypotheses (%d), counted as deletions: %s", len(names), listed)
+def _written_audio(entry: Entry) -> str | None:
+    return entry.recording
+
+
+def _absolute_audio(entry: Entry) -> tuple[str, float, int | None] | None:
+    row = entry.utterance
+    return (row.audio_filepath, row.offset, row.channel) if row else None
 
 
 def _have_ids(entries: list[Entry]) -> bool:
@@ -85,15 +97,15 @@ def _have_ids(entries: list[Entry]) -> bool:
 
 
 def _match_by_id(references: list[Entry], hypotheses: list[Entry]) -> Pairs:
-    said, heard = _by_id(references), _by_id(hypotheses)
-    for key, entry in heard.items():
-        if key not in said:
+    reference_of, hypothesis_of = _by_id(references), _by_id(hypotheses)
+    for key, entry in hypothesis_of.items():
+        if key not in reference_of:
             raise AsrError(
                 f"{entry.origin}: no reference has the id {key}; add one or drop the row"
             )
-    warn_of_missing([key for key in said if key not in heard])
-    texts = [heard[key].text if key in heard else None for key in said]
-    return Pairs.of(list(said.values()), texts)
+    missing = [key for key in reference_of if key not in hypothesis_of]
+    texts = [hypothesis_of[key].text if key in hypothesis_of else None for key in reference_of]
+    return Pairs.of(list(reference_of.values()), texts, missing)
 
 
 def _by_id(entries: list[Entry]) -> dict[str, Entry]:

@@ -41,6 +41,13 @@ def test_bad_rows_are_named_and_the_output_can_be_scored_again(tiny_model, sampl
     assert len(read_audio(tmp_path / "clip.mp3")) > SAMPLE_RATE / 2
 
 
+def test_a_folder_is_kept_from_another_search_until_overwrite(tiny_model, manifest, tmp_path):
+    command = "evaluate", manifest, "--model", tiny_model, "--output", tmp_path
+    assert run(*command, "--beam-size", 1).exit_code == 0
+    assert "another job" in run(*command, "--beam-size", 2).stderr
+    assert run(*command, "--beam-size", 2, "--overwrite").exit_code == 0
+
+
 def test_a_manifest_without_references_is_refused_before_the_model_loads(tmp_path):
     manifest = tmp_path / "test.jsonl"
     manifest.write_text('{"audio_filepath": "a.wav", "text": "a"}')

@@ -80,6 +80,45 @@ def test_nothing_to_score_is_an_error(score, files, message):
     assert result.exit_code == 1 and message in result.stderr
 
 
+@pytest.mark.parametrize("target", ["ref", "hyp", "old", "link"])
+def test_a_report_never_replaces_an_input(score, target):
+    files = {"ref": "a\nb\n", "hyp": "a\nc\n", "old": "a\nd\n"}
+    Path("link").symlink_to("ref")
+    result = score(files, f"--baseline old --report {target} --overwrite")
+    assert result.exit_code == 1 and "is an input" in result.stderr and not result.stdout
+    assert {name: Path(name).read_text() for name in files} == files
+
+
+def test_a_report_never_replaces_a_recording_of_the_manifest(score):
+    Path("a.wav").write_text("sound")
+    row = json.dumps({"audio_filepath": "a.wav", "text": "a", "pred_text": "b"})
+    assert "is an input" in score({"rows.jsonl": row}, "--report a.wav --overwrite").stderr
+    assert Path("a.wav").read_text() == "sound"
+
+
+def test_a_report_is_written_again_unless_it_was_edited(score):
+    files, report = {"ref": "a\n", "hyp": "b\n"}, Path("report.html")
+    assert [score(files, "--report report.html").exit_code for _ in range(2)] == [0, 0]
+    report.write_text("my notes")
+    assert "edited" in score(files, "--report report.html").stderr
+    assert report.read_text() == "my notes"
+    assert score(files, "--report report.html --overwrite").exit_code == 0
+    assert "Worst utterances" in report.read_text("utf-8")
+
+
+def test_a_report_is_written_through_a_symlink_and_a_pipe(score):
+    Path("link.html").symlink_to("real.html")
+    assert score({"ref": "a\n", "hyp": "b\n"}, "--report link.html").exit_code == 0
+    assert Path("link.html").is_symlink() and "Worst" in Path("real.html").read_text("utf-8")
+    command = [sys.executable, "-m", "asr", "score", "ref", "hyp", "--report", "/dev/stdout"]
+    assert b"</html>" in subprocess.run(command, capture_output=True, check=True).stdout
+
+
+def test_a_line_past_the_limit_is_refused(score):
+    result = score({"ref": "a " * 5_000_001, "hyp": "a"})
+    assert result.exit_code == 1 and "ref:1" in result.stderr and "10,000,000" in result.stderr
+
+
 def test_a_small_file_is_scored_without_importing_torch(tmp_path):
     file = tmp_path / "rows.jsonl"
     file.write_text('{"text": "a", "pred_text": "b"}')

@@ -5,8 +5,7 @@ import subprocess
 
 import pytest
 
-from asr.evaluation.files import read_pairs
-from asr.evaluation.scorecard import Scorecard
+import asr
 
 pytestmark = pytest.mark.skipif(not shutil.which("sctk"), reason="sctk is not installed")
 
@@ -19,9 +18,10 @@ def assert_counts_equal_sclites(reference, hypothesis):
     output = subprocess.run(command, capture_output=True, check=True).stdout
     theirs = re.findall(rb"Scores: \(#C #S #D #I\) (\d+) (\d+) (\d+) (\d+)", output)
 
-    pairs, _ = read_pairs(reference, hypothesis, None, "text")
-    scorecard = Scorecard(pairs, ["wer"], normalize="none", costs="sclite")
-    ours = scorecard.shown_errors.statistics.tolist()
+    scorecard = asr.score_files(
+        reference, hypothesis, metrics="wer", normalize="none", costs="sclite"
+    )
+    ours = scorecard.scores["wer"].statistics.tolist()
     assert sorted(ours) == sorted([int(count) for count in row] for row in theirs)
 
 

@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from asr import AsrError
-from asr.evaluation.files import read_pairs
+from asr import AsrError, score_files
 
 
 @pytest.fixture
@@ -14,9 +13,9 @@ def read(tmp_path):
             if isinstance(content, list):
                 content = "\n".join(map(json.dumps, content))
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        pairs, _ = read_pairs(*paths, file_format, "text")
-        texts = zip(pairs.references, pairs.hypotheses, strict=True)
-        return [(entry.text.strip(), heard.strip()) for entry, heard in texts]
+        scorecard = score_files(*paths, format=file_format, metrics="wer")
+        texts = zip(scorecard.references, scorecard.hypotheses, strict=True)
+        return [(reference.strip(), hypothesis.strip()) for reference, hypothesis in texts]
 
     return read
 
@@ -49,11 +48,47 @@ def test_manifests_without_ids_match_by_recording(read):
     assert read(rows, predicted, MANIFESTS) == [("t0", "p0"), ("t1", "p1")]
 
 
-def test_ids_read_as_words_get_a_warning(read, caplog):
-    read("one a\ntwo b\n", "one a\ntwo c\n")
-    assert not caplog.text
-    read("u1 a\nu2 b\n", "u1 a\nu2 c\n")
-    assert "--format kaldi" in caplog.text
+def test_the_channels_of_one_recording_are_told_apart(read):
+    rows = [{"audio_filepath": "a.wav", "channel": n, "text": f"t{n}"} for n in range(2)]
+    assert read(rows, rows[::-1], MANIFESTS) == [("t0", "t0"), ("t1", "t1")]
+
+
+def test_a_relative_path_matches_the_absolute_one(read, tmp_path):
+    rows = [{"audio_filepath": name, "text": name} for name in "ab"]
+    predicted = [{"audio_filepath": str(tmp_path / name), "pred_text": name} for name in "ba"]
+    assert read(rows, predicted, MANIFESTS) == [("a", "a"), ("b", "b")]
+
+
+@pytest.mark.parametrize(
+    ("reference", "hypothesis"),
+    [
+        ("u1 a\nu2 b\n", "u2 y\nu1 x\n"),
+        ("19-198-0001\ta\n19-198-0002\tb\n", "19-198-0001 x\n19-198-0002 y\n\n"),
+        ("a (s-1)\nb (s-2)\n", "y (s-2)\nx (s-1)\n"),
+    ],
+)
+def test_ids_are_not_scored_as_words(read, reference, hypothesis):
+    assert read(reference, hypothesis) == [("a", "x"), ("b", "y")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["one a\ntwo b\n", "5 men\n10 women\n", "w1 w2\nw3 w4\n", "B52 flew\nit fell\n", "u1\nu2"],
+)
+def test_words_are_not_taken_for_ids(read, text):
+    assert read(text, text) == [(line, line) for line in text.splitlines()]
+
+
+@pytest.mark.parametrize("ends", [("\n", ""), ("", "\n"), ("\n", "\n \r\n"), ("\r\n\r\n", "")])
+def test_blank_lines_at_the_end_change_nothing(read, ends):
+    assert read("a\nb\n" + ends[0], "x\ny\n" + ends[1]) == [("a", "x"), ("b", "y")]
+
+
+def test_a_blank_last_line_is_an_utterance_if_the_other_file_has_one(read):
+    assert read("a\nb\n", "x\n\n\n") == [("a", "x"), ("b", "")]
+    assert read("a\n\n", "x\ny\n") == [("a", "x"), ("", "y")]
+    assert read("\n", "\n") == [("", "")]
+    assert read([{"text": "a"}], "x\n\n", (".jsonl", "")) == [("a", "x")]
 
 
 def test_timed_words_go_to_their_segments_unless_ignored(read):
@@ -80,12 +115,19 @@ def test_timed_words_go_to_their_segments_unless_ignored(read):
         ("f 1 s 2 1 a\n", "", TIMED, "before it starts"),
         ("f 1 s 0 1 a\n", "g 1 0 1 a\n", TIMED, "no segment of file and channel g 1"),
         ("f 1 s 0 1 a\n", "a\n", (".stm", ""), "timed files go together"),
+        ("1\n00:01 --> 00:02\na\n", "a\n", (".srt", ""), ".srt files are not scored"),
+        (
+            [{"text": "a", "audio_filepath": name} for name in "ab"],
+            [{"text": "a", "audio_filepath": name} for name in "bc"],
+            MANIFESTS,
+            "b stands against a",
+        ),
         ([{"text": "a"}], [{"output": "a"}], MANIFESTS, "with pred_text or text"),
         (
             [{"text": "a", "id": "u"}, {"text": "b"}],
             [{"text": "a", "id": "v"}, {"text": "b"}],
             MANIFESTS,
-            "id v stands against u",
+            "v stands against u",
         ),
     ],
 )
