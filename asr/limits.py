@@ -20,6 +20,14 @@ SEED = 2**63 - 1
 MODEL_WIDTH = 8_192
 MODEL_LAYERS = 256
 MODEL_PARAMETERS = 4_000_000_000
+MODEL_POSITIONS = 100_000  # The rows of a position table
+MELS = 512
+CTC_OUTPUTS = 16  # For each encoder frame
+
+# Training
+EPOCHS = 1_000_000
+MASKS = 100  # SpecAugment's, for each clip or each second
+MASK_WIDTH = 100_000  # In mels or frames
 
 # Hardware
 THREADS = 4_096

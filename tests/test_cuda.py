@@ -11,8 +11,8 @@ import torch
 import asr
 from asr.corpus.batching import Target, make_batch
 from asr.training import loop
+from asr.training.loop import TrainingStopped
 from asr.training.loss import ctc_loss
-from asr.training.stopping import TrainingStopped
 
 pytestmark = pytest.mark.cuda
 

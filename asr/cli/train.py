@@ -7,11 +7,39 @@ import click
 
 from asr.cli.model_options import device_option, threads_option
 
+MANIFEST_FLAGS, MANIFEST_SUFFIXES = ("--train", "--valid"), (".jsonl", ".json")
 
-@click.command()
+
+class TrainCommand(click.Command):
+    def parse_args(self, context: click.Context, words: list[str]) -> list[str]:
+        """Read `--train a.jsonl b.jsonl`, as a shell's `*` leaves it, as the flag given twice."""
+        spelled_out: list[str] = []
+        for word in words:
+            is_manifest = word.lower().endswith(MANIFEST_SUFFIXES) and not word.startswith("-")
+            if is_manifest and len(spelled_out) > 1 and spelled_out[-2] in MANIFEST_FLAGS:
+                spelled_out.append(spelled_out[-2])
+            spelled_out.append(word)
+        return super().parse_args(context, spelled_out)
+
+
+@click.command(cls=TrainCommand)
 @click.argument("config", required=False, type=Path)
-@click.option("--train", "manifest", required=True, type=Path, help="The manifest to learn from.")
-@click.option("--valid", type=Path, help="The manifest to judge by.  [default: a part of --train]")
+@click.option(
+    "--train",
+    "manifests",
+    required=True,
+    multiple=True,
+    type=Path,
+    metavar="MANIFEST...",
+    help="The manifests to learn from.",
+)
+@click.option(
+    "--valid",
+    multiple=True,
+    type=Path,
+    metavar="MANIFEST...",
+    help="The manifests to validate on.  [default: a part of --train]",
+)
 @click.option("--output", required=True, type=Path, help="The run's folder.")
 @click.option(
     "--task",
@@ -44,8 +72,8 @@ from asr.cli.model_options import device_option, threads_option
 @threads_option
 def train(
     config: Path | None,
-    manifest: Path,
-    valid: Path | None,
+    manifests: tuple[Path, ...],
+    valid: tuple[Path, ...],
     output: Path,
     assignments: tuple[str, ...],
     device: str | None,
@@ -56,12 +84,14 @@ def train(
 
     CONFIG is an optional TOML file. The best checkpoint is left in OUTPUT/model.
     """
+    from asr.hardware import tune_process
     from asr.training import train as training
     from asr.training.config import read_settings
 
     settings = read_settings(config, assignments)
     settings |= {key: value for key, value in flags.items() if value is not None}
+    tune_process(training=True, threads=threads)
     model = training.train(
-        manifest, output, valid=valid, settings=settings, device=device, threads=threads
+        manifests, output, valid=valid, settings=settings, device=device, threads=threads
     )
     click.echo(model)

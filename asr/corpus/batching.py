@@ -9,9 +9,12 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from asr.features import POWER_FLOOR
+
 Indices = NDArray[np.int64]
 
 NO_TARGET = -100
+SILENCE = math.log10(POWER_FLOOR)  # The log-mel frames of samples that are all zero
 
 
 class Target(NamedTuple):
@@ -57,7 +60,7 @@ def _size_steps(lengths: ArrayLike) -> Indices:
 
 
 def group_by_length(frames: Indices, budget: float) -> list[Indices]:
-    """Places in `frames`, longest first, in groups that hold `budget` frames with their padding.
+    """Indices into `frames`, longest first, in groups that hold `budget` frames with their padding.
 
     Those that pad to the same length keep their order.
     """

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import safetensors.torch
 import torch
@@ -20,6 +20,9 @@ from asr.model.padding import FrameSample, Padding
 from asr.model.state import DecoderState, Memory
 from asr.text.chinese import Script
 from asr.text.tokenizer import Task, Tokenizer
+
+if TYPE_CHECKING:
+    from asr.families.training import FineTuning, ModelSettings
 
 # How much of the silence to keep, for a model that learned on padded windows: all of it, enough
 # to write the text, or enough to tell the language. Other models read a clip as it is.
@@ -161,6 +164,13 @@ class SpeechModel:
         network.to(device, dtype)
         self.front_end.to(device)
         return self
+
+    def fine_tuning(self, settings: "ModelSettings") -> "FineTuning":
+        """How a training run with these settings starts from this model."""
+        raise AsrError(
+            f"{settings.start_from}: training cannot start from this kind of model; give --from "
+            "a checkpoint of `asr train`, or a Whisper such as base"
+        )
 
     def save(self, folder: Path) -> None:
         """Each file is replaced whole, and within a training run only the weights change."""

@@ -1,21 +1,59 @@
-"""The settings of a training run."""
+"""The settings of a training run, and the defaults that follow from its corpus and its start."""
 
+import math
 import tomllib
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from asr.config import Amount, Count, PositiveCount, Range, Share, updated
-from asr.corpus.manifest import Utterance
+from asr import limits
+from asr.config import Amount, Count, Range, Share, flattened, updated
 from asr.errors import AsrError
-from asr.evaluation.pairs import reference_field
-from asr.features import FeatureConfig
+from asr.families.training import FineTuning, ModelSettings
 from asr.model.config import ModelConfig
 from asr.text.files import open_utf8
-from asr.text.tokenizer import Task
+
+SIZES = {
+    "tiny": ModelConfig(width=96, feed_forward=384, encoder_layers=4, decoder_layers=2),
+    "small": ModelConfig(),
+    "medium": ModelConfig(
+        width=256, feed_forward=1024, encoder_layers=12, decoder_layers=4, subsampling_channels=64
+    ),
+    "large": ModelConfig(
+        width=512,
+        heads=8,
+        feed_forward=2048,
+        encoder_layers=12,
+        decoder_layers=6,
+        subsampling_channels=128,
+    ),
+}
+# The hours of speech from which each size is the default.
+SIZE_HOURS = {"tiny": 0, "small": 0.25, "medium": 30, "large": 500}
+# A CPU would take weeks over a corpus that calls for a larger one.
+CPU_SIZES = ("tiny", "small")
+
+# With fewer of the rows transcribed, the CTC head is more use learning the translation.
+LEAST_TRANSCRIBED_SHARE = 0.1
+
+# The largest value of each setting of a model's shape that has no range of its own
+SHAPE_LIMITS = {
+    "features.mels": limits.MELS,
+    "model.heads": limits.MODEL_WIDTH,
+    "model.feed_forward": 8 * limits.MODEL_WIDTH,
+    "model.subsampling_channels": limits.MODEL_WIDTH,
+    "model.kernel_size": limits.MODEL_WIDTH,
+    "model.encoder_positions": limits.MODEL_POSITIONS,
+    "model.decoder_positions": limits.MODEL_POSITIONS,
+    "model.ctc_outputs": limits.CTC_OUTPUTS,
+}
+# The names that settings had in release 0.1.0, which still work
+RENAMED = {"pass_seconds": "micro_batch_seconds"}
 
 Spread = Annotated[float, Range(0, 0.5)]
+Decibels = Annotated[float, Range(-100, 100)]
+BatchSeconds = Annotated[float, Range(0.1, limits.RECORDING_SECONDS)]
 
 
 @dataclass(frozen=True)
@@ -24,15 +62,15 @@ class AugmentationConfig:
     speed: Spread = 0.1
     # Its pace then changes by about this much more, at the same pitch.
     tempo: Spread = 0.05
-    frequency_masks: Count = 2
-    frequency_mask_mels: Count = 15
-    time_masks_per_second: Amount = 1.0
-    time_mask_frames: Count = 20
+    frequency_masks: Annotated[int, Range(0, limits.MASKS)] = 2
+    frequency_mask_mels: Annotated[int, Range(0, limits.MASK_WIDTH)] = 15
+    time_masks_per_second: Annotated[float, Range(0, limits.MASKS)] = 1.0
+    time_mask_frames: Annotated[int, Range(0, limits.MASK_WIDTH)] = 20
     # A folder of noise and music, the share of clips that get some, and how far below the speech.
     noise_dir: str | None = None
     noise_share: Share = 0.5
-    least_snr_db: float = 5.0
-    most_snr_db: float = 25.0
+    least_snr_db: Decibels = 5.0
+    most_snr_db: Decibels = 25.0
 
 
 @dataclass(frozen=True)
@@ -51,84 +89,132 @@ class OptimizerConfig:
 
 
 @dataclass(frozen=True)
-class TrainingConfig:
-    task: Task = "transcribe"
-    # The spoken language. By default, that of the rows.
-    language: str | None = None
-    # The trained model to start from. Of Whisper, only the encoder unless `keep_decoder`.
-    start_from: str | None = None
-    keep_decoder: bool = False
-    # The language whose token Whisper's prompt is to use, if not that of the speech
-    language_token: str | None = None
+class TrainingConfig(ModelSettings):
     # How many of the encoder's first layers stay as they are, with the convolutions before them
     frozen_layers: Count = 0
-    # The field that the CTC head learns. By default the transcript, if the corpus has them.
-    ctc_target: Literal["text", "translation"] | None = None
     # What chooses the best checkpoint. By default CER, or chrF for translation.
     metric: Literal["cer", "wer", "chrf", "bleu"] | None = None
     size: Literal["tiny", "small", "medium", "large"] | None = None
-    epochs: PositiveCount | None = None
+    epochs: Annotated[int, Range(1, limits.EPOCHS)] | None = None
     max_minutes: Annotated[float, Range(0.01)] | None = None
-    # The audio behind one update, however many devices and passes share it.
-    batch_seconds: Annotated[float, Range(0.1)] | None = None
-    # The audio in one pass on one device. By default, as much as its memory holds.
-    pass_seconds: Annotated[float, Range(0.1)] | None = None
+    # The audio behind one update, however many devices and micro-batches share it.
+    batch_seconds: BatchSeconds | None = None
+    # The audio in one forward pass on one device. By default, as much as its memory holds.
+    micro_batch_seconds: BatchSeconds | None = None
     max_utterance_seconds: Amount = 120.0
-    ctc_weight: Annotated[float, Range(0, 0.99)] = 0.3
     label_smoothing: Share = 0.1
     mixed_precision: bool = True
-    seed: Count = 0
+    seed: Annotated[int, Range(0, limits.SEED)] = 0
     keep_checkpoints: Count = 2
     cache_dir: str | None = None
-    features: FeatureConfig = field(default_factory=FeatureConfig)
-    model: ModelConfig = field(default_factory=ModelConfig)
     augmentation: AugmentationConfig = field(default_factory=AugmentationConfig)
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
 
-    @property
-    def target(self) -> str:
-        """The field that the decoder learns."""
-        return reference_field(self.task)
 
-    @property
-    def tunes_whisper(self) -> bool:
-        """Only Whisper's decoder has a position table."""
-        return self.keep_decoder and self.model.decoder_positions > 0
-
-    def target_of(self, row: Utterance) -> str:
-        return getattr(row, self.target) or ""
-
-    def ctc_target_of(self, row: Utterance) -> str:
-        return getattr(row, self.ctc_target) or "" if self.ctc_target and self.ctc_weight else ""
+def configured(defaults: TrainingConfig, settings: Mapping[str, Any]) -> TrainingConfig:
+    """`defaults` with these settings, given in tables as in a config file or by dotted names."""
+    if not isinstance(settings, Mapping):
+        raise AsrError(f"settings must be a mapping of names to values, not {settings!r}")
+    for name, value in settings.items():
+        *sections, key = RENAMED.get(name, str(name)).split(".")
+        table = {key: str(value) if isinstance(value, Path) else value}
+        for section in reversed(sections):
+            table = {section: table}
+        defaults = updated(defaults, table)
+    values = flattened(defaults)
+    for name, limit in SHAPE_LIMITS.items():
+        if values[name] > limit:
+            raise AsrError(f"{name} must be at most the limit of {limit:,}, not {values[name]}")
+    return defaults
 
 
 def read_settings(path: Path | None, assignments: Iterable[str] = ()) -> dict[str, Any]:
-    """The table in a TOML file, changed by assignments such as `model.width=256`."""
-    table: dict[str, Any] = {}
+    """The table in a TOML file, followed by assignments such as `model.width=256`."""
+    settings: dict[str, Any] = {}
     if path is not None:
         with open_utf8(path) as file:
             text = file.read()
         try:
-            table = tomllib.loads(text)
-            updated(TrainingConfig(), table)
-        except (tomllib.TOMLDecodeError, AsrError) as error:
+            settings = tomllib.loads(text)
+            configured(TrainingConfig(), settings)
+        except (ValueError, RecursionError, AsrError) as error:
             raise AsrError(f"{path}: {error}") from error
     for assignment in assignments:
-        _assign(table, assignment)
-    updated(TrainingConfig(), table)
-    return table
+        name, equals, text = map(str.strip, assignment.partition("="))
+        if not equals:
+            raise AsrError(f"a setting is KEY=VALUE, such as model.width=256, not {assignment!r}")
+        settings.pop(name, None)  # The later of two wins, so this one goes to the end.
+        try:
+            value = tomllib.loads(f"value = {text}")["value"]
+        except (ValueError, RecursionError):  # A word needs no quotes on the command line.
+            value = text
+        settings[name] = value
+    configured(TrainingConfig(), settings)
+    return settings
 
 
-def _assign(table: dict[str, Any], assignment: str) -> None:
-    name, equals, text = map(str.strip, assignment.partition("="))
-    if not equals:
-        raise AsrError(f"a setting is KEY=VALUE, such as model.width=256, not {assignment!r}")
-    *sections, key = name.split(".")
-    for section in sections:
-        if not isinstance(table.get(section), dict):
-            table[section] = {}
-        table = table[section]
-    try:
-        table[key] = tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:  # A word needs no quotes on the command line.
-        table[key] = text
+def resolve_config(
+    settings: Mapping[str, Any],
+    hours: float,
+    *,
+    on_cpu: bool = False,
+    transcribed_share: float = 1.0,
+    fine_tuning: FineTuning | None = None,
+) -> TrainingConfig:
+    """The settings, with whatever they leave open chosen for a corpus of this many hours."""
+    config = starting_config(settings, fine_tuning)
+    if fine_tuning is None:
+        sizes = [size for size, least in SIZE_HOURS.items() if hours >= least]
+        size = config.size or [size for size in sizes if size in CPU_SIZES or not on_cpu][-1]
+        config = configured(TrainingConfig(model=SIZES[size]), {**settings, "size": size})
+    _check(config)
+    chosen: dict[str, Any] = {
+        "batch_seconds": float(round(max(10, 30 * math.sqrt(hours)))),
+        "metric": "chrf" if config.task == "translate" else "cer",
+        "ctc_target": "text" if transcribed_share >= LEAST_TRANSCRIBED_SHARE else "translation",
+    }
+    if config.max_minutes is None:
+        chosen["epochs"] = usual_epochs(hours, fine_tuning)
+    if config.ctc_target == "text" and not transcribed_share:
+        raise AsrError("ctc_target is text, but no row has any; leave the setting out")
+    chosen = {key: value for key, value in chosen.items() if getattr(config, key) is None}
+    model = config.model if config.ctc_weight else replace(config.model, ctc_outputs=0)
+    return replace(config, model=model, **chosen)
+
+
+def usual_epochs(hours: float, fine_tuning: FineTuning | None) -> int:
+    from_scratch = min(200, max(40, 80 / hours**0.3))
+    return round(from_scratch * (fine_tuning.epoch_share if fine_tuning else 1))
+
+
+def starting_config(settings: Mapping[str, Any], fine_tuning: FineTuning | None) -> TrainingConfig:
+    """The settings over those that suit the model to start from, whose shape they must keep."""
+    if fine_tuning is None:
+        config = configured(TrainingConfig(), settings)
+        if config.keep_decoder or config.frozen_layers:
+            raise AsrError("--keep-decoder and frozen_layers need a trained model; give --from")
+        return config
+    source = fine_tuning.source
+    defaults = TrainingConfig(model=source.network.config, features=source.front_end.config)
+    defaults = configured(defaults, fine_tuning.defaults)
+    config = configured(defaults, settings)
+    wanted, free = flattened(config), {"model.dropout", *fine_tuning.free_shape}
+    for key, value in flattened(defaults).items():
+        is_shape = key.startswith(("size", "model.", "features.")) and key not in free
+        if is_shape and wanted[key] != value:
+            raise AsrError(f"{config.start_from}: has its own {key}; leave that setting out")
+    return config
+
+
+def _check(config: TrainingConfig) -> None:
+    """The rules that tie one setting to another."""
+    config.model.check()
+    if config.frozen_layers > config.model.encoder_layers:
+        raise AsrError(
+            f"frozen_layers must be at most the encoder's {config.model.encoder_layers} layers, "
+            f"not {config.frozen_layers}"
+        )
+    if config.ctc_target == "translation" and config.task != "translate":
+        raise AsrError("ctc_target can be translation only with --task translate")
+    if config.augmentation.least_snr_db > config.augmentation.most_snr_db:
+        raise AsrError("augmentation.least_snr_db must not be above most_snr_db")

@@ -1,95 +1,174 @@
-"""The utterances of a run: read, checked and split."""
+"""The utterances of a run: read, checked, split, and told from those of another run."""
 
 import hashlib
 import math
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from asr import atomic
+from asr.cores import available_cores
 from asr.corpus.checks import check, report_overlap, report_problems
-from asr.corpus.manifest import Problem, Utterance, read_manifest
+from asr.corpus.manifest import Problem, Utterance, from_rows, read_manifest
 from asr.corpus.splits import set_aside
 from asr.errors import AsrError
-from asr.families.base import SpeechModel
+from asr.families.training import FamilyTraining
 from asr.features import FRAMES_PER_SECOND
-from asr.model.config import ModelConfig
 from asr.training.config import TrainingConfig
-from asr.training.whisper_examples import most_text_tokens
+
+Rows = Iterable[Mapping[str, Any] | Utterance]
+Manifest = str | os.PathLike[str] | Rows
+Manifests = Manifest | Iterable[Manifest]
+
+# The audio's digest reads every block of a corpus that has no more than this many (1.3 GB), and
+# this many from all over a larger one, which therefore starts as quickly.
+DIGEST_BLOCKS, BLOCK_BYTES = 20_000, 1 << 16
 
 
 @dataclass(frozen=True)
 class Corpus:
     train: list[Utterance]
     valid: list[Utterance]
+    manifests: list[Path]  # Those that are files
+    is_split: bool  # Whether `valid` was set aside from the training rows
 
     @property
     def hours(self) -> float:
         return sum(utterance.duration or 0 for utterance in self.train) / 3600
 
     @property
-    def language(self) -> str | None:
-        languages = {utterance.language for utterance in self.train}
-        return languages.pop() if len(languages) == 1 else None
-
-    @property
     def transcribed_share(self) -> float:
         return sum(bool(row.text and row.text.strip()) for row in self.train) / len(self.train)
 
-    def digest(self) -> str:
-        """Tells one corpus from another, and stays the same when the audio is moved."""
-        digest = hashlib.blake2b(digest_size=16)
+    def digests(self) -> dict[str, str]:
+        """These tell one corpus from another, and stay the same when it is moved or copied."""
+        texts = hashlib.blake2b(digest_size=16)  # As saved runs have had it since release 0.1.0
         for part in (self.train, self.valid):
             for row in part:
-                digest.update(ascii((row.text, row.translation, row.offset, row.duration)).encode())
-            digest.update(b"/")
-        return digest.hexdigest()
+                texts.update(ascii((row.text, row.translation, row.offset, row.duration)).encode())
+            texts.update(b"/")
+        rows = [*self.train, *self.valid]
+        return {
+            "corpus": texts.hexdigest(),
+            "audio": _audio_digest(rows),
+            "languages": _digest([row.language for row in rows]),
+        }
 
 
 def read_corpus(
-    train: Path, valid: Path | None, config: TrainingConfig, source: SpeechModel | None
+    train: Manifests, valid: Manifests | None, config: TrainingConfig, family: FamilyTraining
 ) -> Corpus:
-    utterances = _usable_rows(train, config, source)
-    if valid is None:
-        return Corpus(*set_aside(utterances))
-    corpus = Corpus(utterances, _usable_rows(valid, config, source))
+    def usable(manifests: list[Path | Rows]) -> list[Utterance]:
+        return [row for manifest in manifests for row in _usable_rows(manifest, config, family)]
+
+    for_training, for_validation = _listed(train), _listed(valid or [])
+    if not for_training:
+        raise AsrError("there is nothing to train on; give a manifest, or rows")
+    paths = [each for each in (*for_training, *for_validation) if isinstance(each, Path)]
+    if not for_validation:
+        return Corpus(*set_aside(usable(for_training)), paths, is_split=True)
+    corpus = Corpus(usable(for_training), usable(for_validation), paths, is_split=False)
     report_overlap(corpus.train, corpus.valid)
     return corpus
 
 
-def most_frames(config: ModelConfig) -> float:
-    """Where the encoder's position table ends, if it has one."""
-    return config.encoder_positions * config.subsampling_factor or math.inf
+def _listed(given: Manifests) -> list[Path | Rows]:
+    """Each manifest, as a path or as rows. Rows that are given one by one make one together."""
+    if isinstance(given, str | os.PathLike | Mapping) or not isinstance(given, Iterable):
+        given = [given]  # type: ignore[assignment]
+    manifests: list[Path | Rows] = []
+    rows, seen = [], set()
+    for item in given:  # type: ignore[union-attr]
+        if isinstance(item, str | os.PathLike):
+            # Its rows would count double, and those set aside would be trained on as well.
+            if (real := atomic.real_path(Path(item))) in seen:
+                raise AsrError(f"{item}: is given twice; give each manifest once")
+            seen.add(real)
+            manifests.append(Path(item))
+        elif isinstance(item, Iterable) and not isinstance(item, Mapping):
+            manifests.append(item)
+        else:
+            rows.append(item)
+    return [*manifests, rows] if rows else manifests
 
 
 def _usable_rows(
-    manifest: Path, config: TrainingConfig, source: SpeechModel | None
+    manifest: Path | Rows, config: TrainingConfig, family: FamilyTraining
 ) -> list[Utterance]:
-    rows, problems = read_manifest(manifest)
+    """Each manifest is checked alone, so two may use the same ids."""
+    if isinstance(manifest, Path):
+        name, (rows, problems) = str(manifest), read_manifest(manifest)
+    else:
+        name, (rows, problems) = "the rows", from_rows(manifest)
     total = len(rows) + len(problems)
     if config.task == "transcribe" and rows and all(r.translation and not r.text for r in rows):
-        raise AsrError(f"{manifest}: has translations and no text; give --task translate")
+        raise AsrError(f"{name}: has translations and no text; give --task translate")
     # The check counts outputs for every four frames, of which Whisper's encoder has two.
     ctc_outputs = max(1, config.model.ctc_outputs) * 4 // config.model.subsampling_factor
     checked, unusable = check(rows, target=config.target, ctc_outputs=ctc_outputs)
     problems += unusable
     usable = []
     for row in checked:
-        if excess := _excess(row, config, source):
-            problems.append(Problem(row.origin, "too long", excess))
+        if reason := _why_too_long(row, config, family):
+            problems.append(Problem(row.origin, "too long", reason))
         else:
             usable.append(row)
-    report_problems(problems, total, str(manifest))
+    report_problems(problems, total, name)
     return usable
 
 
-def _excess(row: Utterance, config: TrainingConfig, source: SpeechModel | None) -> str | None:
-    """What of the row is too long. Cutting its audio or its text would teach a wrong pair."""
-    seconds, limit = row.duration or 0, most_frames(config.model) / FRAMES_PER_SECOND
+def _why_too_long(row: Utterance, config: TrainingConfig, family: FamilyTraining) -> str | None:
+    """Such a row is left out, as truncating its audio or its text would teach a wrong pair."""
+    seconds, limit = row.duration or 0, config.most_frames / FRAMES_PER_SECOND
     if seconds > limit:
         return f"lasts {seconds:.1f} s, and the encoder reads at most {limit:g} s; cut it up"
     if seconds > config.max_utterance_seconds:
         return f"lasts {seconds:.0f} s; cut it up or raise max_utterance_seconds"
-    if source and config.tunes_whisper:
-        tokens, most = len(source.tokenizer.encode(config.target_of(row))), most_text_tokens(source)
-        if tokens > most:
-            return f"has {tokens} tokens, and Whisper writes at most {most}; cut it up"
-    return None
+    reason = family.why_too_long(config.target_of(row))
+    return reason and f"{reason}; cut it up"
+
+
+def _audio_digest(rows: Sequence[Utterance]) -> str:
+    """Of each row's recording, track and channel, and of the recordings' sizes and bytes."""
+    numbers: dict[str, int] = {}
+    recordings = [numbers.setdefault(row.audio_filepath, len(numbers)) for row in rows]
+    sizes = list(map(_size, numbers))
+    with ThreadPoolExecutor(available_cores()) as pool:
+        contents = list(pool.map(_blocks_digest, _sampled_blocks(list(numbers), sizes)))
+    channels, tracks = [row.channel for row in rows], [row.audio_track for row in rows]
+    return _digest([recordings, channels, tracks, sizes, contents])
+
+
+def _sampled_blocks(paths: list[str], sizes: list[int]) -> Iterator[tuple[str, range]]:
+    """Blocks at an even stride through all the files end to end, numbered within each file."""
+    counts = [-(-size // BLOCK_BYTES) for size in sizes]
+    stride, first = max(1, math.ceil(sum(counts) / DIGEST_BLOCKS)), 0
+    for path, count in zip(paths, counts, strict=True):
+        if first < count:
+            yield path, range(first, count, stride)
+        first = (first - count) % stride
+
+
+def _blocks_digest(sample: tuple[str, range]) -> str:
+    path, blocks = sample
+    digest = hashlib.sha256()
+    with suppress(OSError), Path(path).open("rb") as file:  # Training names what it cannot read.
+        for block in blocks:
+            file.seek(block * BLOCK_BYTES)
+            digest.update(file.read(BLOCK_BYTES))
+    return digest.hexdigest()
+
+
+def _size(path: str) -> int:
+    try:
+        return os.stat(path).st_size  # noqa: PTH116 (pathlib is far slower)
+    except OSError:
+        return 0
+
+
+def _digest(values: list[Any]) -> str:
+    return hashlib.blake2b(ascii(values).encode(), digest_size=16).hexdigest()

@@ -65,7 +65,7 @@ class Optimizer:
     def restore(self, state: dict[str, Tensor]) -> None:
         for name, tensor in self.state.items():
             tensor.copy_(state[name])
-        self._publish()
+        self._copy_to_network()
 
     @torch.no_grad()
     def step(self, learning_rate: float) -> Tensor:
@@ -75,30 +75,30 @@ class Optimizer:
         for weight in parameters:
             weight.grad = None
         norm = self.gradient.dot(self.gradient).sqrt()
-        sound = norm.isfinite().float()
+        finite = norm.isfinite().float()
         self.gradient.mul_((self.config.clip_norm / norm).clamp(max=1)).nan_to_num_(0, 0, 0)
         for group in self.groups:
             update = self._muon if group.shape else self._adamw
-            update(group, learning_rate * group.rate, sound)
-        self.state["updates"] += sound
+            update(group, learning_rate * group.rate, finite)
+        self.state["updates"] += finite
         span = 1 + self.config.averaging * self.state["updates"]
-        self.state["average"].lerp_(self.weights, sound / span)
-        self._publish()
+        self.state["average"].lerp_(self.weights, finite / span)
+        self._copy_to_network()
         return norm
 
-    def _muon(self, group: Group, learning_rate: float, sound: Tensor) -> None:
+    def _muon(self, group: Group, learning_rate: float, finite: Tensor) -> None:
         weights, gradient, momentum = (
             flat[group.span].view(-1, *group.shape)
             for flat in (self.weights, self.gradient, self.state["momentum"])
         )
-        momentum.lerp_(gradient, sound * (1 - MUON_MOMENTUM))
+        momentum.lerp_(gradient, finite * (1 - MUON_MOMENTUM))
         direction = gradient.lerp_(momentum, MUON_MOMENTUM)
         update = orthogonalized(direction.to(hardware.training_dtype(direction.device)))
-        weights.mul_(1 - sound * (learning_rate * self.config.weight_decay))
+        weights.mul_(1 - finite * (learning_rate * self.config.weight_decay))
         # Scaled to the size of a typical AdamW update, so that one learning rate serves both.
-        weights.addcmul_(update, sound, value=-learning_rate * 0.2 * math.sqrt(max(group.shape)))
+        weights.addcmul_(update, finite, value=-learning_rate * 0.2 * math.sqrt(max(group.shape)))
 
-    def _adamw(self, group: Group, learning_rate: float, sound: Tensor) -> None:
+    def _adamw(self, group: Group, learning_rate: float, finite: Tensor) -> None:
         rest = group.span
         variance = self.state["variance"][group.start - self.muon_size :][: group.size]
         adamw(
@@ -109,7 +109,7 @@ class Optimizer:
             max_exp_avg_sqs=[],
             state_steps=[self.state["updates"].clone()],
             fused=True,
-            found_inf=1 - sound,
+            found_inf=1 - finite,
             amsgrad=False,
             beta1=0.9,
             beta2=0.98,
@@ -120,8 +120,15 @@ class Optimizer:
         )
 
     @torch.no_grad()
-    def _publish(self) -> None:
-        copy_all(list(self.parameters.values()), self._weight_views)
+    def _copy_to_network(self) -> None:
+        torch._foreach_copy_(list(self.parameters.values()), self._weight_views)
+
+
+def scheduled_rate(fraction: float, config: OptimizerConfig) -> float:
+    """The learning rate when this share of the run is over: warm-up, a plateau, then decay."""
+    rise = fraction / config.warmup if config.warmup else 1.0
+    fall = (1 - fraction) / config.decay if config.decay else 1.0
+    return config.learning_rate * min(1.0, rise, fall)
 
 
 def orthogonalized(matrices: Tensor) -> Tensor:
@@ -156,8 +163,8 @@ def _grouped_parameters(
             alike[shape, rate][name] = weight
     parameters: dict[str, nn.Parameter] = {}
     groups, start = [], 0
-    for (shape, rate), members in sorted(alike.items(), key=lambda item: not item[0][0]):
-        parameters |= members
-        groups.append(Group(start, sum(weight.numel() for weight in members.values()), rate, shape))
+    for (shape, rate), named in sorted(alike.items(), key=lambda item: not item[0][0]):
+        parameters |= named
+        groups.append(Group(start, sum(weight.numel() for weight in named.values()), rate, shape))
         start += groups[-1].size
     return parameters, groups

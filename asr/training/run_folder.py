@@ -1,10 +1,14 @@
-"""The files of a training run, written so that it can be killed at any moment and resumed."""
+"""The files of a training run, written so that it can be killed at any moment and resumed.
+
+The folder may hold other work. Only what the run wrote, and nobody has edited, is ever replaced.
+"""
 
 import json
+import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,48 +18,63 @@ from torch import Tensor
 
 from asr import atomic
 from asr.config import flattened
+from asr.corpus.feature_cache import clear_cache
+from asr.corpus.manifest import write_manifest
 from asr.errors import AsrError
 from asr.families.base import SpeechModel, save_tensors
-from asr.training.config import TrainingConfig
-from asr.training.progress import Progress, Tally
+from asr.output_files import INDEX_NAME, OutputFiles
+from asr.training.config import TrainingConfig, configured
+from asr.training.data import Corpus
+from asr.training.progress import Progress
 
-# These may change between sittings. A new length or time limit reopens a finished run.
-LIMITS = ("epochs", "max_minutes")
-FREE_SETTINGS = (*LIMITS, "pass_seconds", "mixed_precision", "keep_checkpoints", "cache_dir")
+# These may change when a run is resumed. A new length or time limit reopens a finished run.
+LENGTH_SETTINGS = ("epochs", "max_minutes")
+FREE_SETTINGS = (
+    *LENGTH_SETTINGS,
+    *("micro_batch_seconds", "mixed_precision", "keep_checkpoints", "cache_dir"),
+)
+# What a resumed run is said to have changed, for each digest of its corpus
+DIGESTS = {"corpus": "utterances", "audio": "audio", "languages": "languages"}
+# Release 0.1.0 kept no output index, so the files of its checkpoints are known by their names.
+CHECKPOINT_FILES_OF_0_1 = re.compile(
+    r"(model|features)\.safetensors|merges\.txt|((generation_|preprocessor_|tokenizer_)?config"
+    r"|vocabulary|tuning|added_tokens|normalizer|special_tokens_map|tokenizer|vocab)\.json"
+)
 
 
 class RunFolder:
-    def __init__(self, path: Path, config: TrainingConfig, corpus_digest: str) -> None:
-        self.path = path
-        self.config = config
-        self.corpus_digest = corpus_digest
+    def __init__(self, path: Path, config: TrainingConfig, corpus: Corpus) -> None:
+        self.path, self.config, self.corpus = path, config, corpus
+        self.digests = corpus.digests()
+        self.files = OutputFiles("train")
         self.model = path / "model"
+        self.checkpoints = path / "checkpoints"
         self.log = path / "log.jsonl"
         self.state = path / "state.safetensors"
+        self.validation = path / "validation.jsonl"
         self.cache = (
             Path(config.cache_dir).expanduser() if config.cache_dir else path / ".feature-cache"
         )
+        self._draft = path / ".asr-checkpoint.partial"
+        self._is_from_0_1 = False
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Keep other runs out, and clear away what a killed one was writing."""
+    def locked(self) -> Iterator[None]:
+        """Keep other runs out."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock = filelock.FileLock(self.path / ".lock").acquire(timeout=0)
         except filelock.Timeout as error:
             raise AsrError(f"{self.path}: another training run is writing here") from error
         except OSError as error:
-            raise AsrError(f"{self.path}: cannot be written: {error.strerror}") from error
+            raise atomic.unwritable(self.path, error) from error
         with lock:
-            for folder in (self.path, self.model):
-                for draft in folder.glob(".*.partial"):
-                    draft.unlink()
             yield
 
     def load_state(self) -> tuple[Progress, dict[str, Tensor]]:
         """Where the run stood when it was last saved. A new run has no tensors."""
         if not self.state.exists():
-            if self.model.exists() or (self.log.exists() and self.log.stat().st_size):
+            if any(map(_has_content, (self.model, self.log))):
                 raise AsrError(
                     f"{self.path}: holds a model or a log but no {self.state.name} to resume from; "
                     "choose another --output"
@@ -65,56 +84,192 @@ class RunFolder:
         try:
             with safetensors.safe_open(self.state, "pt") as file:
                 saved = json.loads(file.metadata()["run"])
+                progress = Progress.from_saved(saved["progress"])
+                changed = self._changed_settings(saved["config"])
                 tensors = {name: file.get_tensor(name) for name in list(file.keys())}
-        except safetensors.SafetensorError as error:
-            raise AsrError(f"{self.state}: damaged ({error}); choose another --output") from error
-        settings = flattened(self.config)
-        changed = [key for key, value in settings.items() if saved["config"].get(key) != value]
+        except (safetensors.SafetensorError, OSError, LookupError, TypeError, ValueError) as error:
+            raise AsrError(
+                f"{self.state}: is damaged, or is not a training run's ({error}); "
+                "choose another --output"
+            ) from error
         self._refuse_other_run(saved, changed)
-        progress = Progress(**{**saved["progress"], "tally": Tally(**saved["progress"]["tally"])})
-        progress.finished &= not any(key in changed for key in LIMITS)
+        self._is_from_0_1 = "audio" not in saved
+        progress.finished &= not any(key in changed for key in LENGTH_SETTINGS)
         return progress, tensors
 
+    def prepare(self, progress: Progress, *, will_train: bool) -> None:
+        """Refuse what is in the run's way, and then clear up after a run that was killed."""
+        if self._is_from_0_1:
+            self._index_checkpoints(progress.epoch)
+        if will_train:
+            self._refuse_losses(progress)
+        if self.corpus.is_split and (not progress.steps or not self.validation.exists()):
+            self._refuse_loss([self.validation])
+            self.files.claim([self.validation], inputs=self.corpus.manifests)
+        for path in (self.state, self.log):
+            self.files.index(self.path).discard_drafts(path.name)
+        # The audio may have moved since it was written.
+        if self.corpus.is_split and not self.files.objection(self.validation):
+            self._write_validation_rows()
+        if self._log_is_own(progress):  # A killed run may have logged past its last save.
+            atomic.write_text(self.log, _log_text(progress.log))
+
     def save_state(self, progress: Progress, tensors: dict[str, Tensor]) -> None:
-        run = {
-            "config": flattened(self.config),
-            "corpus": self.corpus_digest,
-            "progress": asdict(progress),
-        }
+        run = {"config": flattened(self.config), **self.digests, "progress": asdict(progress)}
         save_tensors(tensors, self.state, {"run": json.dumps(run)})
 
     def save_epoch(self, model: SpeechModel, progress: Progress) -> None:
         """The log, and the checkpoints that its last row calls for."""
-        if progress.best is progress.log[-1]:
-            model.save(self.model)
-        if keep := self.config.keep_checkpoints:
-            recent = self.path / "checkpoints"
-            model.save(recent / f"epoch-{progress.log[-1]['epoch']:04}")
-            for old in sorted(recent.glob("epoch-*"), key=_natural_order)[:-keep]:
-                shutil.rmtree(old)
+        row, keep = progress.log[-1], self.config.keep_checkpoints
+        folders = [self.model] if progress.best is row else []
+        if keep:
+            folders.append(self.checkpoint(row["epoch"]))
+        if folders:
+            self.save_model(model, folders)
+        for epoch, folder in self._checkpoints().items():
+            if keep and epoch <= row["epoch"] - keep:
+                self._remove_checkpoint(folder)
         try:
             with self.log.open("a") as log:
-                print(json.dumps(progress.log[-1]), file=log)
+                log.write(_log_text([row]))
         except OSError as error:
-            raise AsrError(f"{self.log}: cannot be written: {error.strerror}") from error
+            raise atomic.unwritable(self.log, error) from error
 
-    def rewrite_log(self, progress: Progress) -> None:
-        """A killed run may have logged past its last save."""
-        atomic.write_text(self.log, "".join(json.dumps(row) + "\n" for row in progress.log))
+    def save_model(self, model: SpeechModel, folders: list[Path]) -> None:
+        """The family writes a draft, and its files then go where the output index allows."""
+        shutil.rmtree(self._draft, ignore_errors=True)
+        try:
+            model.save(self._draft)
+            for folder in folders:
+                self._copy_checkpoint(_files_in(self._draft), folder)
+        finally:
+            shutil.rmtree(self._draft, ignore_errors=True)
+
+    def restore_model(self, checkpoint: Path) -> bool:
+        """Make `model/` again from a kept checkpoint, unless that has been edited."""
+        if written := self._untouched_files(checkpoint):
+            self._copy_checkpoint(written, self.model)
+        return bool(written)
+
+    def refuse_edited_model(self) -> None:
+        self._refuse_loss(self._written_files(self.model))
+
+    def checkpoint(self, epoch: int) -> Path:
+        return self.checkpoints / f"epoch-{epoch:04}"
 
     def drop_own_cache(self) -> None:
         if not self.config.cache_dir:
-            shutil.rmtree(self.cache, ignore_errors=True)
+            clear_cache(self.cache)
 
-    def _refuse_other_run(self, saved: dict[str, Any], changed: list[str]) -> None:
+    def _changed_settings(self, saved: dict[str, Any]) -> dict[str, Any]:
+        """Their saved values. A setting that is newer than the run counts as its default."""
+        config, defaults = self.config, TrainingConfig()
+        if config.start_from:
+            defaults = replace(defaults, model=config.model, features=config.features)
+        before, now = flattened(configured(defaults, saved)), flattened(config)
+        return {key: value for key, value in before.items() if now[key] != value}
+
+    def _refuse_other_run(self, saved: dict[str, Any], changed: dict[str, Any]) -> None:
         advice = "run the first command again to resume it, or choose another --output"
-        if saved["corpus"] != self.corpus_digest:
-            raise AsrError(f"{self.path}: holds a run on other utterances; {advice}")
-        for key in changed:
+        for key, digest in self.digests.items():
+            if saved.get(key, digest) != digest:
+                raise AsrError(
+                    f"{self.path}: holds a run on other {DIGESTS[key]}; choose another --output, "
+                    "or resume it with the corpus as it was"
+                )
+        for key, value in changed.items():
             if key not in FREE_SETTINGS:
-                value = json.dumps(saved["config"].get(key))
-                raise AsrError(f"{self.path}: holds a run with {key} = {value}; {advice}")
+                raise AsrError(
+                    f"{self.path}: holds a run with {key} = {json.dumps(value)}; {advice}"
+                )
+
+    def _refuse_losses(self, progress: Progress) -> None:
+        """Before any work, look at all that the epochs to come would replace."""
+        if not self._log_is_own(progress):
+            raise _in_the_way(self.log, "has been edited since it was written")
+        self.refuse_edited_model()
+        for folder in (self.model, self.checkpoints):
+            if folder.exists() and not folder.is_dir():
+                raise _in_the_way(folder, "is not a folder")
+        for epoch, folder in self._checkpoints().items():
+            if self.config.keep_checkpoints and epoch >= progress.epoch:
+                self._refuse_loss(_files_in(folder) if folder.is_dir() else [folder])
+
+    def _refuse_loss(self, paths: Iterable[Path]) -> None:
+        for path in paths:
+            if objection := self.files.objection(path):
+                raise _in_the_way(path, objection)
+
+    def _log_is_own(self, progress: Progress) -> bool:
+        """Whether it holds nothing but the saved rows and, after a kill, some of the next."""
+        found = self.log.read_text("ascii", "replace") if self.log.is_file() else ""
+        saved = _log_text(progress.log)
+        expected = f'{saved}{{"epoch": {progress.epoch}, '
+        has_one_more = found.startswith(expected) and "\n" not in found[len(saved) : -1]
+        return expected.startswith(found) or has_one_more
+
+    def _write_validation_rows(self) -> None:
+        rows = self.corpus.valid
+        ids = [row.id for row in rows if row.id]
+        if len(set(ids)) < len(ids):  # Each manifest may have counted from 1.
+            rows = [replace(row, id=None) for row in rows]
+        with self.files.replacing(self.validation) as draft:
+            write_manifest(draft, rows)
+
+    def _checkpoints(self) -> dict[int, Path]:
+        """By epoch, those that are named exactly as a run names them."""
+        found = {}
+        for path in self.checkpoints.glob("epoch-*"):
+            number = path.name.removeprefix("epoch-")
+            if number.isdecimal() and int(number) and path == self.checkpoint(int(number)):
+                found[int(number)] = path
+        return found
+
+    def _written_files(self, folder: Path) -> list[Path]:
+        paths = _files_in(folder)
+        return [path for path in paths if not path.is_symlink() and self.files.entry(path)]
+
+    def _untouched_files(self, checkpoint: Path) -> list[Path]:
+        """Those that the run wrote there, or none if any of them has been edited."""
+        written = self._written_files(checkpoint)
+        return [] if any(map(self.files.objection, written)) else written
+
+    def _copy_checkpoint(self, paths: list[Path], folder: Path) -> None:
+        # A folder is taken for a model once it has config.json, so that comes last.
+        for path in sorted(paths, key=lambda path: path.name == "config.json"):
+            with self.files.replacing(folder / path.name) as draft:
+                shutil.copyfile(path, draft)
+
+    def _remove_checkpoint(self, folder: Path) -> None:
+        """One that was edited stays whole, and files that were added to it stay too."""
+        if not (written := self._untouched_files(folder)):
+            return
+        for path in written:
+            self.files.remove(path)
+        with suppress(OSError):
+            (folder / INDEX_NAME).unlink()
+            folder.rmdir()
+
+    def _index_checkpoints(self, last_epoch: int) -> None:
+        kept = [folder for epoch, folder in self._checkpoints().items() if epoch <= last_epoch]
+        for folder in (self.model, *kept):
+            for path in _files_in(folder):
+                if CHECKPOINT_FILES_OF_0_1.fullmatch(path.name) and not self.files.entry(path):
+                    self.files.record(path)
 
 
-def _natural_order(path: Path) -> tuple[int, str]:
-    return len(path.name), path.name
+def _files_in(folder: Path) -> list[Path]:
+    """Without the output index and drafts, which are hidden."""
+    return sorted(path for path in folder.glob("[!.]*") if path.is_file())
+
+
+def _has_content(path: Path) -> bool:
+    return any(path.glob("[!.]*")) if path.is_dir() else path.exists() and path.stat().st_size > 0
+
+
+def _log_text(rows: Iterable[dict[str, Any]]) -> str:
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def _in_the_way(path: Path, objection: str) -> AsrError:
+    return AsrError(f"{path}: {objection}, so it is kept; move it, or choose another --output")

@@ -10,7 +10,7 @@ from asr.corpus.batching import group_by_length, padded_lengths
 def test_each_utterance_is_in_one_group_and_only_a_lone_one_exceeds_the_budget(frames, budget):
     frames = np.array(frames, dtype=np.int64)
     groups = group_by_length(frames, budget)
-    assert sorted(place for group in groups for place in group) == list(range(len(frames)))
+    assert sorted(row for group in groups for row in group) == list(range(len(frames)))
     for group in groups:
         assert len(group) == 1 or len(group) * padded_lengths(frames[group].max()) <= budget
 

@@ -1,4 +1,6 @@
+import os
 import shutil
+import time
 from dataclasses import replace
 from unittest.mock import Mock
 
@@ -60,3 +62,26 @@ def test_the_rows_of_a_long_recording_are_cached_in_one_pass(row, clips, tmp_pat
         cache.fill(shared_recordings([*rows, row]))
     assert passes.call_count == 1
     torch.testing.assert_close(cache.load(rows), expected, atol=0, rtol=0)
+
+
+def test_each_channel_has_its_own_frames(row, clips, tmp_path):
+    left, right = clips[0][:24000], clips[1][:24000]
+    soundfile.write(tmp_path / "call.wav", np.stack([left, right], axis=1), 16000)
+    call = replace(row, audio_filepath=str(tmp_path / "call.wav"), duration=0.5)
+    rows = [replace(call, channel=side, offset=offset) for side in (0, 1) for offset in (0.5, 1.0)]
+    cache = FeatureCache(tmp_path / "cache", 80)
+    cache.fill(shared_recordings(rows))
+    parts = [side[start:][:8000] for side in (left, right) for start in (8000, 16000)]
+    expected = cache.front_end.extract(parts)[0]
+    torch.testing.assert_close(torch.stack(cache.load(rows)).float(), expected, atol=0.01, rtol=0)
+
+
+def test_other_sound_of_the_same_size_and_time_is_noticed(row, clips, tmp_path):
+    soundfile.write(path := tmp_path / "clip.wav", clips[0], 16000)
+    row, status = replace(row, audio_filepath=str(path)), path.stat()
+    cache = FeatureCache(tmp_path / "cache", 80)
+    [before] = cache.load([row])
+    time.sleep(0.02)  # A file system's clock moves in ticks.
+    soundfile.write(path, clips[0] / 2, 16000)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert not torch.equal(cache.load([row])[0], before)

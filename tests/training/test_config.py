@@ -2,10 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from asr import AsrError
+from asr import AsrError, train
 from asr.families.loading import read_model
-from asr.training.config import read_settings
-from asr.training.defaults import resolve_config
+from asr.training.config import TrainingConfig, read_settings, resolve_config
 
 
 def test_assignments_override_the_file_which_overrides_the_size(tmp_path):
@@ -37,10 +36,10 @@ def test_a_shape_is_judged_against_the_size_that_it_changes():
     [
         ("model.widht=3", r"unknown key model\.widht; did you mean model\.width"),
         ("learning_rate=1", r"did you mean optimizer\.learning_rate"),
-        ("epochs=0", "epochs must be 1 or more, not 0"),
+        ("epochs=0", "epochs must be 1 or more.*, not 0"),
         ("epochs=many", "epochs must be a whole number"),
         ("ctc_weight=nan", "must be a number"),
-        ("model.encoder=rnn", "one of convolution, transformer, lstm, gru"),
+        ("model.encoder=rnn", "one of conformer, transformer, lstm, gru"),
         ("model=3", "must be a table"),
         ("epochs", "KEY=VALUE"),
     ],
@@ -62,5 +61,46 @@ def test_every_recipes_config_is_valid(small_whisper):
     assert paths
     for path in paths:
         settings = read_settings(path)
-        source = read_model(small_whisper) if "start_from" in settings else None
-        resolve_config(settings, hours=1, source=source)
+        fine_tuning = None
+        if "start_from" in settings:
+            given = TrainingConfig(keep_decoder=settings.get("keep_decoder", False))
+            fine_tuning = read_model(small_whisper).fine_tuning(given)
+        resolve_config(settings, hours=1, fine_tuning=fine_tuning)
+
+
+def test_dotted_names_and_tables_mean_the_same_and_can_be_mixed():
+    tables = {"model": {"width": 256, "heads": 8}, "micro_batch_seconds": 5, "cache_dir": "here"}
+    mixed = {
+        "model.width": 256,
+        "model": {"heads": 8},
+        "pass_seconds": 5,
+        "cache_dir": Path("here"),
+    }
+    assert resolve_config(mixed, hours=1) == resolve_config(tables, hours=1)
+    assert resolve_config(mixed, hours=1).model.width == 256
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model.width": 1_000_000},
+        {"model.encoder_layers": 10**6},
+        {"model.feed_forward": 10**30},
+        {"model.width": 8192, "model.encoder_layers": 40},
+        {"features.mels": 10**7},
+        {"seed": 2**64},
+        {"epochs": 10**400},
+        {"augmentation.frequency_masks": 10**9},
+    ],
+    ids=lambda settings: ",".join(settings),
+)
+def test_a_setting_past_its_limit_is_refused_before_anything_is_made(manifest, tmp_path, settings):
+    with pytest.raises(AsrError, match=r"(limit is|at most|limit of) \d"):
+        train(manifest, tmp_path / "run", settings=settings)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_model_that_outgrows_the_memory_is_refused(manifest, tmp_path, monkeypatch):
+    monkeypatch.setattr("asr.training.memory._total_bytes", lambda device: 8 * 10**9)
+    with pytest.raises(AsrError, match=r"parameters takes over .* has 8\.0 GB"):
+        train(manifest, tmp_path, settings={"model.width": 4096})

@@ -7,7 +7,7 @@ import torch
 
 import asr
 from asr.features import FeatureConfig, LogMel
-from asr.training.noise import mix
+from asr.training.augmentation import mix
 
 
 def log_mel(samples):

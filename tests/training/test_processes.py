@@ -16,9 +16,9 @@ import torch
 
 import asr
 from asr.config import flattened
-from asr.training import feed, loop
-from asr.training.defaults import resolve_config
-from asr.training.stopping import TrainingStopped
+from asr.training import loader, loop
+from asr.training.config import resolve_config
+from asr.training.loop import TrainingStopped
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +68,7 @@ def assert_same_run(output, expected):
     assert (output / best).read_bytes() == (expected / best).read_bytes()
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_resumes_to_the_same_weights(manifest, noisy, uninterrupted, tmp_path):
     arguments = [sys.executable, *command(manifest, tmp_path, noisy)]
     with subprocess.Popen([*arguments, "--threads", str(torch.get_num_threads())]) as process:
@@ -93,7 +94,7 @@ def test_a_signal_stops_within_an_epoch_and_loses_no_step(
         return real(*arguments)
 
     monkeypatch.setattr(loop, "joint_loss", signalling)
-    monkeypatch.setitem(feed.LOADERS, "cpu", 1)
+    monkeypatch.setitem(loader.WORKERS, "cpu", 1)
     with pytest.raises(TrainingStopped, match="the same command resumes") as stopped:
         asr.train(manifest, tmp_path, settings=noisy, device="cpu")
     # A loader that outlived the error, which is still held here, would hang the exit.
@@ -123,17 +124,76 @@ def test_a_full_disk_leaves_the_last_save_whole(
     assert_same_run(tmp_path, uninterrupted)
 
 
+@pytest.mark.slow
 def test_two_processes_make_the_same_updates_as_one(manifest, tiny_settings, tmp_path):
-    # Five, five and one utterances: shares are uneven, one is empty, and some take two passes.
+    # Five, five and one utterances: shards are uneven, one is empty, and some are cut in two.
     settings = tiny_settings(
         epochs=2, batch_seconds=14, mixed_precision=False, optimizer={"kind": "adamw"}
     )
     asr.train(manifest, tmp_path / "one", settings=settings, device="cpu")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    shared = command(manifest, tmp_path / "two", {**settings, "pass_seconds": 6})
+    shared = command(manifest, tmp_path / "two", {**settings, "micro_batch_seconds": 6})
     subprocess.run([*torchrun, *shared], check=True, timeout=300)
     one, two = state(tmp_path / "one"), state(tmp_path / "two")
     assert one["updates"] == two["updates"] == 6
     for name in ("weights", "momentum"):
         assert (one[name] - two[name]).norm() < 1e-3 * one[name].norm()
+
+
+def run_script(path, code):
+    path.write_text(code)
+    command = [sys.executable, path]
+    # What this process has added to its own environment would hide the same addition there.
+    inherited = ("PATH", "HOME", "PYTHONPATH", "LD_LIBRARY_PATH", "SYSTEMROOT")
+    env = {name: os.environ[name] for name in inherited if name in os.environ}
+    return subprocess.run(command, env=env, timeout=120, check=True, stdout=subprocess.PIPE)
+
+
+@pytest.mark.slow
+def test_a_script_with_no_main_guard_trains_where_processes_are_spawned(
+    manifest, tiny_settings, tmp_path
+):
+    result = run_script(
+        tmp_path / "script.py",
+        f"""
+import multiprocessing, asr
+from asr.training import loader
+print("started")
+multiprocessing.set_start_method("spawn", force=True)
+loader._worker_count = lambda device: 1  # As with a GPU
+asr.train({str(manifest)!r}, {str(tmp_path / "run")!r}, settings={tiny_settings(epochs=1)})
+""",
+    )
+    assert result.stdout.split() == [b"started"]
+    assert (tmp_path / "run/model/config.json").exists()
+
+
+@pytest.mark.slow
+def test_a_call_leaves_its_host_as_it_was(manifest, tiny_settings, tmp_path):
+    """In a process of its own, as what an earlier call had changed would not show."""
+    run_script(
+        tmp_path / "script.py",
+        f"""
+import gc, logging, os, pickle, random, signal, numpy, torch
+from asr import train
+def host():
+    return dict(
+        os.environ,
+        random=pickle.dumps((random.getstate(), numpy.random.get_state())),
+        torch=torch.get_rng_state().tolist(),
+        levels=[logging.getLogger(name).level for name in ("", "asr")],
+        handlers=[signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)],
+        gc=(gc.isenabled(), gc.get_freeze_count() > 0),
+        threads=torch.get_num_threads(),
+        flags=(torch.backends.cuda.cudnn_sdp_enabled(), torch.is_grad_enabled()),
+    ).items()
+torch.set_num_threads(2)
+torch.set_grad_enabled(False)
+for output in ({str(tmp_path / "a")!r}, {str(tmp_path / "b")!r}):
+    before = host()
+    train({str(manifest)!r}, output, settings={tiny_settings(epochs=1)}, threads=1)
+    assert host() == before, [key for key, value in host() if (key, value) not in before]
+    gc.freeze()
+""",
+    )

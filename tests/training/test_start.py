@@ -12,8 +12,8 @@ import asr
 from asr.corpus.manifest import write_manifest
 from asr.families.characters.model import load_checkpoint
 from asr.families.loading import read_model
-from asr.training import loop, start
-from asr.training.stopping import TrainingStopped
+from asr.training import loop
+from asr.training.loop import TrainingStopped
 
 STILL = {"epochs": 1, "optimizer": {"learning_rate": 0}}
 
@@ -79,7 +79,7 @@ def test_a_resumed_run_takes_its_statistics_from_its_state(
 ):
     best = asr.train(manifest, tmp_path, settings=tiny_settings(epochs=1, keep_checkpoints=1))
     before = safetensors.torch.load_file(best / "features.safetensors")
-    monkeypatch.delattr(start.FrontEnd, "fit")
+    monkeypatch.delattr("asr.features.LogMel.fit")
     asr.train(manifest, tmp_path, settings=tiny_settings(epochs=2, keep_checkpoints=1))
     after = safetensors.torch.load_file(tmp_path / "checkpoints/epoch-0002/features.safetensors")
     torch.testing.assert_close(after, before, atol=0, rtol=0)
@@ -129,3 +129,11 @@ def test_a_run_from_whisper_resumes_to_the_same_weights(
     resumed = asr.train(manifest, tmp_path / "resumed", settings=settings, device="cpu")
     weights = "model.safetensors"
     assert (resumed / weights).read_bytes() == (whole / weights).read_bytes()
+
+
+def test_a_family_that_offers_no_fine_tuning_is_refused_as_a_start(
+    tiny_model, manifest, tmp_path, monkeypatch
+):
+    monkeypatch.delattr("asr.families.characters.model.CharacterModel.fine_tuning")
+    with pytest.raises(asr.AsrError, match="model: training cannot start from this kind"):
+        asr.train(manifest, tmp_path, settings={"start_from": tiny_model})

@@ -1,5 +1,6 @@
 import json
 import logging
+import re
 import shutil
 import time
 from dataclasses import replace
@@ -12,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import asr
 from asr.corpus.manifest import write_manifest
-from asr.training import loop
+from asr.training import loop, validation
 from asr.training.validation import Validation
 
 
@@ -20,6 +21,7 @@ def log_of(output):
     return [json.loads(line) for line in (output / "log.jsonl").read_text().splitlines()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [{"encoder": "transformer"}, {"encoder": "lstm"}, {"encoder": "gru"}, {"norm": "post"}],
@@ -120,7 +122,7 @@ def test_audio_that_vanishes_stops_the_run(manifest, tiny_settings, tmp_path, mo
         asr.train(corpus / manifest.name, tmp_path / "run", settings=tiny_settings(epochs=30))
 
 
-def test_passes_shrink_with_the_memory_at_hand(manifest, tiny_settings, tmp_path, monkeypatch):
+def test_micro_batches_shrink_with_free_memory(manifest, tiny_settings, tmp_path, monkeypatch):
     rows, real = [], loop.joint_loss
 
     def recorded(network, front_end, batch, config):
@@ -158,3 +160,35 @@ def test_a_finished_run_stays_finished_until_it_gets_more_epochs(
     assert len(log_of(run)) == 62
     asr.train(manifest, run, valid=manifest, settings=tiny_settings(epochs=10))
     assert len(log_of(run)) == 62
+
+
+@pytest.mark.parametrize(
+    ("limit", "cer", "message"),
+    [
+        (
+            {"max_minutes": 0.2},
+            0.4,
+            r"undertrained: the time limit allowed \d+ of the 200 .*--from",
+        ),
+        ({"epochs": 2}, 0.4, r"undertrained: --epochs allowed 2 .* --epochs 200"),
+        ({"epochs": 2}, 0.0, r"^Finished"),
+    ],
+)
+def test_the_last_message_says_whether_the_model_is_undertrained(
+    manifest, tiny_settings, tmp_path, monkeypatch, caplog, limit, cer, message
+):
+    ticks = iter(range(10**6))
+    monkeypatch.setattr(time, "monotonic", lambda: 0.1 * next(ticks))
+    monkeypatch.setattr(loop, "validate", lambda *_: Validation({"cer": cer}, ("", "")))
+    caplog.set_level(logging.INFO, "asr")
+    asr.train(manifest, tmp_path, settings=tiny_settings(**limit))
+    assert re.search(message, caplog.messages[-1])
+
+
+def test_a_runaway_loop_does_not_outweigh_the_rest_of_validation(
+    samples, tiny_settings, tmp_path, monkeypatch
+):
+    text = samples[0].text
+    monkeypatch.setattr(validation, "decode_features", lambda *_: [text + " ha" * 200])
+    asr.train(samples[1:3], tmp_path, valid=samples[:1], settings=tiny_settings(epochs=1))
+    assert 0 < log_of(tmp_path)[0]["valid_cer"] < 0.2

@@ -28,6 +28,7 @@ def train(rows, folder, settings):
     return asr.train(manifest, folder / "run", valid=manifest, settings=settings)
 
 
+@pytest.mark.slow
 def test_the_decoder_translates_while_the_ctc_head_learns_what_transcripts_there_are(
     rows, clips, tiny_settings, tmp_path
 ):
@@ -46,6 +47,7 @@ def test_the_decoder_translates_while_the_ctc_head_learns_what_transcripts_there
     }
 
 
+@pytest.mark.slow
 def test_without_transcripts_the_ctc_head_only_aids_training(rows, clips, tiny_settings, tmp_path):
     rows = [replace(row, text=None) for row in rows]
     with pytest.raises(asr.AsrError, match=r"rows\.jsonl: .*give --task translate"):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import safetensors.torch
+import soundfile
 import tokenizers
 import torch
 import transformers
@@ -17,8 +18,8 @@ from asr.corpus.manifest import Utterance, write_manifest
 from asr.families.hub import find_model
 from asr.families.loading import read_model
 from asr.families.whisper.export import published_weights
+from asr.families.whisper.training import WhisperWindows
 from asr.training.config import TrainingConfig
-from asr.training.whisper_examples import WhisperWindows
 from asr.transcription.options import resolve_options
 
 TRANSLATIONS = ["火車又誤點", "請關窗戶"]
@@ -120,16 +121,18 @@ def test_windows_follow_whispers_convention_and_hold_each_utterance_once(small_w
         learned = batch.targets[batch.targets != NO_TARGET].tolist()
         names = list(map(vocabulary.id_to_token, learned))
         assert example.target.tokens.count(vocabulary.token_to_id("<|startoftranscript|>")) == 1
-        assert names[:2] == [["<|de|>", "<|fr|>"][example.readings[0].row % 2], "<|transcribe|>"]
+        assert names[:2] == [["<|de|>", "<|fr|>"][example.placements[0].row % 2], "<|transcribe|>"]
         assert names[-1] == "<|endoftext|>"
 
-        whole = [r for r in example.readings if r.start + r.frames <= example.frames]
+        whole = [r for r in example.placements if r.start + r.frames <= example.frames]
         said = list(map(int, re.findall(r"row(\d+)", vocabulary.decode(learned))))
-        assert said == [reading.row for reading in whole]
+        assert said == [each.row for each in whole]
         written += said
         times = [float(name[2:-2]) for name in names if re.fullmatch(r"<\|[\d.]+\|>", name)]
         if times:
-            edges = [edge / 100 for r in example.readings for edge in (r.start, r.start + r.frames)]
+            edges = [
+                edge / 100 for r in example.placements for edge in (r.start, r.start + r.frames)
+            ]
             assert times == pytest.approx([edge for edge in edges if edge <= 30], abs=0.011)
         assert bool(times) != (names[2] == "<|notimestamps|>")
         given = list(map(vocabulary.id_to_token, example.target.tokens[: example.target.given]))
@@ -139,3 +142,16 @@ def test_windows_follow_whispers_convention_and_hold_each_utterance_once(small_w
         kinds.add((bool(times), example.frames == 3000))
     assert sorted(written) == list(range(400))
     assert kinds == {(True, True), (False, True), (False, False), "after timed text"}
+
+
+@pytest.mark.slow
+def test_validation_scores_whisper_as_transcription_does(samples, tmp_path):
+    """Silence draws invented words from one plain attempt, and none from transcription."""
+    soundfile.write(tmp_path / "silence.wav", np.zeros(48000), 16000)
+    silent = replace(samples[0], id=None, audio_filepath=str(tmp_path / "silence.wav"), text="a")
+    valid = [samples[1], silent]
+    settings = {"start_from": "tiny", "keep_decoder": True, "frozen_layers": 4, "epochs": 1}
+    best = asr.train(samples[:1], tmp_path / "run", valid=valid, settings=settings)
+    heard = asr.load(best, exact=True).transcribe_all([row.clip for row in valid])
+    expected = asr.score([row.text for row in valid], [each.text for each in heard], "cer").rate
+    assert json.loads((tmp_path / "run/log.jsonl").read_text())["valid_cer"] == expected

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from asr import atomic
 from asr.config import Range
@@ -16,6 +16,9 @@ from asr.model.config import ModelConfig
 from asr.model.network import Network
 from asr.text.characters import CharacterTokenizer
 from asr.text.tokenizer import Task
+
+if TYPE_CHECKING:
+    from asr.families.training import FineTuning, ModelSettings
 
 FORMAT_VERSION = 1
 
@@ -38,6 +41,11 @@ class CharacterModel(SpeechModel):
         if self.ctc_writes(task):
             return JOINT_SEARCH if task == self.task else CTC_SEARCH
         return {**super().search_defaults(task), **DECODER_SEARCH}
+
+    def fine_tuning(self, settings: "ModelSettings") -> "FineTuning":
+        from asr.families.characters.training import fine_tuning  # It needs this module.
+
+        return fine_tuning(self)
 
     def save(self, folder: Path) -> None:
         config = {

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -14,6 +14,9 @@ from asr.families.whisper.padding import SampledSilence, find_sinks, sinks_file
 from asr.families.whisper.tokenizer import WhisperTokenizer
 from asr.features import LogMel
 from asr.text.tokenizer import Task
+
+if TYPE_CHECKING:
+    from asr.families.training import FineTuning, ModelSettings
 
 # Attention costs more for each second the longer a window is, and Whisper skips more in long ones.
 QUICK_WINDOW_SECONDS = 20
@@ -64,6 +67,11 @@ class WhisperModel(SpeechModel):
         if file is None:
             return model
         return replace(model, silence=SampledSilence(self.network.config, find_sinks(model, file)))
+
+    def fine_tuning(self, settings: "ModelSettings") -> "FineTuning":
+        from asr.families.whisper.training import fine_tuning  # It needs this module.
+
+        return fine_tuning(self, settings.keep_decoder)
 
     def save(self, folder: Path) -> None:
         self.export(folder, torch.float32)
