@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from asr import atomic
-from asr.cli.flags import encoding_option, tier_channel_option
+from asr.cli.flags import assignments, encoding_option, tier_channel_option
 from asr.cli.model_options import device_option
 from asr.errors import AsrError
 
