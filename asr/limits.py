@@ -31,3 +31,6 @@ MASK_WIDTH = 100_000  # In mels or frames
 
 # Hardware
 THREADS = 4_096
+
+# Speech detection
+VAD_SECONDS = 600  # Of padding, or of the shortest pause

@@ -10,8 +10,8 @@ from asr.alignment.letters import Integers
 from asr.alignment.outline import Outline, Passage
 from asr.alignment.text import Text
 from asr.audio import AudioSource, stream_audio
-from asr.vad.silero import FRAME_LENGTH, FRAME_SECONDS
-from asr.vad.windows import Window, frames_in
+from asr.vad.frames import FRAME_LENGTH, FRAME_SECONDS, frames_in
+from asr.vad.windows import Window
 
 # A piece keeps this much of a pause on either side of its speech.
 MARGIN_FRAMES = frames_in(0.4)

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from asr.alignment.letters import UNKNOWN, Letters, Seconds, folded
 from asr.transcription.transcript import Span, Transcript, Word
-from asr.vad.silero import FRAME_SECONDS, Floats, runs
-from asr.vad.windows import PAUSE_PROBABILITY, frames_in
+from asr.vad.frames import FRAME_SECONDS, Floats, frames_in, runs
+from asr.vad.options import DEFAULT_VAD
 
 # Farther than this from any word, the detector was fooled by music or noise.
 REACH_FRAMES = frames_in(1.5)
@@ -31,7 +31,7 @@ class Hearing:
     @classmethod
     def of(cls, transcript: Transcript, speech: Floats) -> "Hearing":
         words = [w for segment in transcript.segments for w in segment.words if folded(w.word)]
-        detected = speech >= PAUSE_PROBABILITY
+        detected = speech >= DEFAULT_VAD.neg_threshold
         spoken = detected & _covered([*words, *transcript.missing], len(speech), REACH_FRAMES)
         for word in words:
             frames = slice(frames_in(word.start), frames_in(word.end))

@@ -211,6 +211,9 @@ def warn_of_missing(source: Input, transcript: Transcript, offset: float = 0) ->
     for span in transcript.missing:
         when = from_to(offset + span.start, offset + span.end)
         logger.warning(f"Warning: {source}: no text for the speech {when}")
+    for span in transcript.doubtful:
+        when = from_to(offset + span.start, offset + span.end)
+        logger.warning(f"Warning: {source}: a word is repeated {when}; check how many times")
 
 
 def _fail(result: FileResult, error: AsrError) -> None:

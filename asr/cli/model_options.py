@@ -53,6 +53,23 @@ model_options = flag_group(
     click.option("--prompt", "--initial-prompt", help="Text whose words and style to follow."),
     click.option("--vad/--no-vad", default=True, help="Leave out what does not sound like speech."),
     click.option(
+        "--vad-threshold",
+        type=float,
+        help="The probability from which a sound is speech. Lower keeps more.  [default: 0.5]",
+    ),
+    click.option(
+        "--vad-min-silence",
+        type=float,
+        metavar="SECONDS",
+        help="The shortest pause that is left out.  [default: 1]",
+    ),
+    click.option(
+        "--vad-speech-pad",
+        type=float,
+        metavar="SECONDS",
+        help="How much is kept around speech.  [default: 0.5, or 2 in a short clip]",
+    ),
+    click.option(
         "--task",
         type=click.Choice(["transcribe", "translate"]),
         help="Whisper translates into English.  [default: the model's own]",

@@ -51,6 +51,8 @@ def as_json(transcript: Transcript, _: Link) -> str:
         ],
         "missing": [_times(span) for span in transcript.missing],
     }
+    if transcript.doubtful:
+        whole["doubtful"] = [_times(span) for span in transcript.doubtful]
     if transcript.added:
         whole["added"] = [_segment_object(segment) for segment in transcript.added]
     return json.dumps(whole, ensure_ascii=False) + "\n"

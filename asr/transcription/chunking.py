@@ -1,6 +1,7 @@
 """From a recording's samples to the first request for each of its windows."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -10,13 +11,16 @@ from asr.families.base import SpeechModel
 from asr.transcription.decoding import DecodingRequest
 from asr.transcription.options import Options, translates_utterances
 from asr.vad import chunking
-from asr.vad.windows import PAUSE_PROBABILITY, Window
+from asr.vad.options import DEFAULT_VAD, VadOptions
+from asr.vad.windows import Window
 
 # No word is shorter, or this close to digital silence.
 SHORTEST_SECONDS = 0.05
 SILENCE_PEAK = 1e-5
 # A recording this short is nearly always of one word, which the detector has no time to be sure of.
 ONE_WORD_SECONDS = 2.0
+# Trimming a short clip saves next to nothing, and can only change what the model makes of it.
+CLIP_PAD_SECONDS = 2.0
 
 
 def plan_requests(
@@ -31,10 +35,16 @@ def plan_requests(
         windows = iter([Window.of(np.concatenate(head))])
     else:
         windows = _windows(model, chain(head, blocks), options, seconds, exact)
+    is_one_word = seconds <= ONE_WORD_SECONDS
     for window in windows:
         if window.seconds >= SHORTEST_SECONDS and np.ptp(window.samples) > SILENCE_PEAK:
             yield DecodingRequest(
-                window, options, "full" if exact else "sampled", fits and exact, channel
+                window,
+                options,
+                "full" if exact else "sampled",
+                fits and exact,
+                channel,
+                is_one_word,
             )
 
 
@@ -44,8 +54,8 @@ def _windows(
     """`seconds` have been read so far: all of the recording, or more than a window of it."""
     is_long = seconds > model.window_seconds
     screens = options.vad and (is_long or seconds > ONE_WORD_SECONDS)
-    margin = chunking.MARGIN_FRAMES if is_long else chunking.CLIP_MARGIN_FRAMES
-    pieces = chunking.find_speech(blocks, margin) if screens else chunking.all_as_speech(blocks)
+    find = chunking.find_speech if screens else chunking.all_as_speech
+    pieces = find(blocks, _vad_options(options, is_long))
     is_shortened = is_long and not exact
     windows = chunking.pack(
         pieces, model.quick_window_seconds if is_shortened else model.window_seconds
@@ -56,6 +66,18 @@ def _windows(
         )
     if translates_utterances(model, options) or options.n_best > 1:
         windows = (own.own_part() for own in windows)
-    if screens:
-        return (own for own in windows if not chunking.is_false_alarm(own))
-    return (own for own in windows if not options.vad or own.speech.max() >= PAUSE_PROBABILITY)
+    if not screens:
+        return (own for own in windows if not options.vad or own.speech_seconds)
+    if model.tokenizer.no_speech is None:  # It would write text for anything that reached it.
+        windows = (own for own in windows if own.confidence >= own.options.unchecked_threshold)
+    return (own for own in windows if not chunking.is_false_alarm(own))
+
+
+def _vad_options(options: Options, is_long: bool) -> VadOptions:
+    usual = DEFAULT_VAD if is_long else replace(DEFAULT_VAD, speech_pad_seconds=CLIP_PAD_SECONDS)
+    given = {
+        "threshold": options.vad_threshold,
+        "min_silence_seconds": options.vad_min_silence,
+        "speech_pad_seconds": options.vad_speech_pad,
+    }
+    return replace(usual, **{name: value for name, value in given.items() if value is not None})

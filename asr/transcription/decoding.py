@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from asr.families.base import Features, PaddingMode, SpeechModel
+from asr.model.state import DecoderState
 from asr.search.beam import Hypothesis, search
 from asr.search.ctc import FLOOR, CtcPrefixScorer, greedy_ctc
 from asr.search.scorers import (
@@ -25,10 +26,14 @@ from asr.search.scorers import (
 from asr.text.words import has_letters
 from asr.transcription.options import Options
 from asr.transcription.timestamps import Timing, Trace, time_by_attention, time_by_ctc
+from asr.vad.frames import FRAME_SECONDS
 from asr.vad.windows import Window
 
 # Nobody speaks this fast, even in a script of which each letter takes three tokens.
 TOKENS_PER_SECOND = 50
+# A model that learned from subtitles names a sound in these: [Music], (dog barks), *sneezes*.
+CAPTION_MARKS = "[(*"
+OUTPUT_ROWS = 128  # Scored at a time, which bounds the memory of their logits
 
 LanguageScores = Mapping[str, float]  # The log probability of each language
 
@@ -43,6 +48,7 @@ class DecodingRequest:
     # As a reference decoder would: the samples as they are, no watch for loops, and no fallback
     exact: bool = False
     channel: int = 0  # Among those of its source that are transcribed apart
+    is_one_word: bool = False  # Its recording is too short for the detector to be sure of.
     splits: int = 0  # How often it has been cut in two with no gap to show where
     tokens: Sequence[int] = ()  # Its text, if that is known and is only to be aligned
     hinted: "DecodingResult | None" = None  # What came of it with hints, which this is to confirm
@@ -54,10 +60,13 @@ class DecodingResult:
     language: str | None
     language_scores: LanguageScores | None  # If the language was detected
     no_speech: float  # The model's probability of that or, if it has none, how unsure its text is
+    caption: float  # The probability that it would name a sound instead, if that were allowed
     hypotheses: list[Hypothesis]  # The best first
     pieces: list[str]  # The text of each token of the best
     timing: Timing
     transcript: str | None  # Beside a translation
+    # For each of the window's phrases, if the language was detected and there are several
+    phrase_languages: Sequence[LanguageScores] = ()
 
     @property
     def hypothesis(self) -> Hypothesis:
@@ -87,9 +96,14 @@ def decode(
         }
     for row, scores in detected.items():
         languages[row] = max(scores, key=scores.__getitem__)
-    no_speech = [0.0] * len(requests)
-    if model.tokenizer.no_speech and not all(window.is_clear for window in windows):
-        no_speech = batch.no_speech_probabilities()
+    phrased = {row: windows[row].phrases for row in detected if not requests[row].exact}
+    phrase_languages = batch.detect_phrase_languages(
+        {row: phrases for row, phrases in phrased.items() if len(phrases) > 1}
+    )
+    no_speech = captions = [0.0] * len(requests)
+    is_in_doubt = options.vad and not all(window.is_certain for window in windows)
+    if model.tokenizer.no_speech and is_in_doubt and not requests[0].exact:
+        no_speech, captions = batch.no_speech_probabilities(), batch.caption_probabilities()
     seconds = [window.seconds for window in windows]
     n_bests = batch.generate(languages, None if requests[0].exact else seconds)
     timings = batch.time_generated([n_best[0] for n_best in n_bests], seconds)
@@ -103,10 +117,12 @@ def decode(
             languages[row],
             detected.get(row),
             no_speech[row],
+            captions[row],
             n_bests[row],
             model.tokenizer.pieces(n_bests[row][0].tokens),
             timings[row],
             transcripts[row] if transcripts else None,
+            phrase_languages.get(row, ()),
         )
         for row, request in enumerate(requests)
     ]
@@ -156,6 +172,50 @@ class EncodedBatch:
         """(batch, languages)"""
         tokens = [self.tokenizer.language_tokens[code] for code in self.language_codes]
         return self._start_token_logits[:, tokens].log_softmax(1).cpu().numpy()
+
+    @torch.inference_mode()
+    def detect_phrase_languages(
+        self, phrases: Mapping[int, Sequence[tuple[int, int]]]
+    ) -> dict[int, list[LanguageScores]]:
+        """For the phrases of some rows, each given as the detector's start and end frames.
+
+        Nothing is encoded again: each phrase is a beam that may not attend to the others.
+        """
+        if not phrases:
+            return {}
+        assert self.decoder is not None and self.state is not None
+        key, beams = self.state.memory[0].key, max(map(len, phrases.values()))
+        bias = torch.zeros(len(key), 1, beams, key.shape[2])
+        for row, own in phrases.items():
+            spans = (np.array(own) * FRAME_SECONDS / self.model.frame_seconds).astype(int)
+            for beam, (start, end) in enumerate(spans):
+                bias[row, 0, beam, :start] = bias[row, 0, beam, end : spans[-1, 1]] = -torch.inf
+        bias = bias.to(key) + (0 if self.state.memory_bias is None else self.state.memory_bias)
+        state = DecoderState(self.state.memory, bias, self.state.order)
+        vectors = self.decoder(self._start_tokens.repeat(beams, 1), state)[:, 0]
+        asked = [row * beams + beam for row, own in phrases.items() for beam in range(len(own))]
+        tokens = [self.tokenizer.language_tokens[code] for code in self.language_codes]
+        logits = [self.decoder.output(own)[:, tokens] for own in vectors[asked].split(OUTPUT_ROWS)]
+        scores = iter(torch.cat(logits).float().log_softmax(1).tolist())
+        return {
+            row: [dict(zip(self.language_codes, next(scores), strict=True)) for _ in own]
+            for row, own in phrases.items()
+        }
+
+    @torch.inference_mode()
+    def caption_probabilities(self) -> list[float]:
+        """In the language that each clip sounds like. In any other, speech is named as a sound."""
+        assert self.decoder is not None and self.state is not None
+        tokenizer, known = self.tokenizer, self.tokenizer.language_tokens
+        languages: list[str | None] = [None] * len(self.lengths)
+        if codes := list(known):
+            likeliest = self._start_token_logits[:, list(known.values())].argmax(1)
+            languages = [codes[index] for index in likeliest.tolist()]
+        prompts = [tokenizer.prompt(code, self.model.task) for code in languages]
+        tokens = torch.tensor(prompts, device=self.device)
+        logits = self.decoder.next_logits(tokens, self.state.restarted())
+        marks = [tokenizer.encode(mark)[-1] for mark in CAPTION_MARKS]
+        return logits.softmax(1)[:, marks].sum(1).tolist()
 
     def no_speech_probabilities(self) -> list[float]:
         assert self.tokenizer.no_speech is not None
@@ -237,9 +297,12 @@ class EncodedBatch:
     @torch.inference_mode()
     def _start_token_logits(self) -> Tensor:
         assert self.decoder is not None and self.state is not None
+        return self.decoder.next_logits(self._start_tokens, self.state.restarted())
+
+    @property
+    def _start_tokens(self) -> Tensor:
         start = self.tokenizer.prompt(None, self.options.task)[0]
-        tokens = torch.full((len(self.lengths), 1), start, device=self.device)
-        return self.decoder.next_logits(tokens, self.state.restarted())
+        return torch.full((len(self.lengths), 1), start, device=self.device)
 
     def _decoder_scorer(self, prompts: list[list[int]], most_tokens: int) -> DecoderScorer:
         assert self.decoder is not None and self.state is not None

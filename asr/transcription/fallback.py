@@ -14,12 +14,11 @@ from asr.transcription.decoding import DecodingRequest, DecodingResult
 from asr.transcription.languages import LanguagePrior
 from asr.transcription.options import translates_utterances
 from asr.transcription.timestamps import SENTENCE_END
-from asr.vad.chunking import SURE_CONTRAST
-from asr.vad.silero import FRAME_SECONDS
-from asr.vad.windows import Window, frames_in
+from asr.vad.frames import FRAME_SECONDS, frames_in
+from asr.vad.windows import Window
 
-# Where the detector was unsure and nothing stands out, the model can rule that nobody spoke.
-NO_SPEECH_PROBABILITY = 0.6
+# A hallucination is short, a loop or improbable. Text that is none of these stands, such as lyrics.
+FLUENT_TOKENS, FLUENT_LOG_PROBABILITY = 10, -0.7
 # On a clip this short, sampled silence may be the cause of a fault, or of tokens that come twice.
 SHORT_SECONDS, REPEAT_TOKENS = 10, 5
 
@@ -33,7 +32,6 @@ SHORTEST_SPLIT_SECONDS = 3.0
 REACH = frames_in(0.5)  # Of a cut, from the edge of a gap
 RETRY_BEAM_SIZE = 5
 
-SPEECH_PROBABILITY = 0.7
 # This much speech between two tokens was skipped. A translation follows the speech only loosely.
 GAP_SECONDS = {"transcribe": 2.0, "translate": 6.0}
 # Far less is enough if it is a phrase of its own, between pauses, and no token is near it.
@@ -95,9 +93,20 @@ def _covers(result: DecodingResult, opening: Window) -> bool:
 
 
 def _is_no_speech(result: DecodingResult) -> bool:
-    window = result.request.window
-    is_unsure = not window.is_clear and window.contrast < SURE_CONTRAST
-    return is_unsure and result.no_speech > NO_SPEECH_PROBABILITY
+    """Whether the detector and the model together doubt that anyone spoke."""
+    window, vad = result.request.window, result.request.window.options
+    if window.is_certain or _is_fluent(result):
+        return False
+    is_faint = not window.is_clear and window.contrast < vad.clear_contrast
+    if is_faint and result.no_speech > vad.no_speech_threshold:
+        return True
+    confidence = 1.0 if result.request.is_one_word else window.confidence
+    return confidence - vad.model_weight * result.caption < vad.confidence_threshold
+
+
+def _is_fluent(result: DecodingResult) -> bool:
+    is_varied = len(set(result.hypothesis.tokens)) >= FLUENT_TOKENS
+    return is_varied and np.log(result.timing.probabilities + 1e-10).mean() > FLUENT_LOG_PROBABILITY
 
 
 def _repeats(result: DecodingResult) -> bool:
@@ -144,7 +153,7 @@ def find_gaps(result: DecodingResult) -> list[tuple[int, int]]:
         return []
     if not has_letters(result.text):
         return [(start, end) for start, end in window.passages.tolist() if window.speech_seconds]
-    is_speech = window.speech >= SPEECH_PROBABILITY
+    is_speech = window.speech >= window.options.gap_threshold
     is_speech[: window.shared[0]] = is_speech[len(window) - window.shared[1] :] = False
     spoken = np.r_[0, np.cumsum(is_speech)] * FRAME_SECONDS
     tokens = (result.word_peaks / FRAME_SECONDS).astype(int).clip(max=len(window))

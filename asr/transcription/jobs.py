@@ -25,6 +25,7 @@ from asr.transcription.decoding import DecodingRequest, DecodingResult
 from asr.transcription.fallback import find_gaps
 from asr.transcription.languages import LanguagePrior
 from asr.transcription.options import Options, translates_utterances
+from asr.transcription.repetitions import merged, repeated_sound, repeated_text
 from asr.transcription.speakers import Diarization, SpeakerTurns
 from asr.transcription.timestamps import segment_of, sentences, timed_words
 from asr.transcription.transcript import Alternative, Segment, Span, Transcript, Update, Word
@@ -83,6 +84,7 @@ class Job:
         self.script = options.script
         self.segments: list[Segment] = []
         self.missing: list[Span] = []
+        self.doubtful: list[Span] = []
         self.error: AsrError | None = None
         self.is_read = False
         self._channels: list[_Channel] = []
@@ -159,6 +161,8 @@ class Job:
         window, channel = result.request.window, self._channels[result.request.channel]
         for gap in find_gaps(result):
             self.missing.append(_span(window, gap))
+        if not result.request.exact:
+            self.doubtful += [_span(window, frames) for frames in repeated_sound(window)]
         words = _own_words(
             timed_words(result.pieces, result.timing, window), window, channel.reached
         )
@@ -216,7 +220,14 @@ class Job:
         for segment in self.segments:
             seconds.update({segment.language: segment.end - segment.start})
         language = max(seconds, key=seconds.__getitem__, default=self.options.language)
-        return Transcript(tuple(self.segments), language, self.seconds_read, tuple(self.missing))
+        doubtful = merged([*self.doubtful, *repeated_text(self.segments)])
+        return Transcript(
+            tuple(self.segments),
+            language,
+            self.seconds_read,
+            tuple(self.missing),
+            doubtful=doubtful,
+        )
 
 
 def _span(window: Window, frames: Sequence[int]) -> Span:

@@ -4,9 +4,10 @@ import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar
 
-from asr.config import PositiveCount, updated
+from asr import limits
+from asr.config import PositiveCount, Range, updated
 from asr.errors import AsrError
 from asr.families.base import SpeechModel
 from asr.search.beam import SearchOptions
@@ -33,6 +34,9 @@ class Options(SearchOptions):
     word_timestamps: Fill each segment's `words`.
     hotwords, prompt: Names and terms to spell this way, and text whose words to follow.
     vad: Leave out what does not sound like speech.
+    vad_threshold: The probability from which a sound is speech: 0.5. Lower keeps more.
+    vad_min_silence: The seconds of the shortest pause that is left out: 1.
+    vad_speech_pad: The seconds kept around speech: 0.5, or 2 in a clip that fits one window.
     beam_size: 1 is greedy search.
     n_best: Above 1, each window is one segment, with up to this many `alternatives`.
     ctc_weight: The CTC head's share of a hypothesis's score.
@@ -52,6 +56,9 @@ class Options(SearchOptions):
     hotwords: Sequence[str] = ()
     prompt: str = ""
     vad: bool = True
+    vad_threshold: Annotated[float, Range(0.01, 0.99)] | None = None
+    vad_min_silence: Annotated[float, Range(0, limits.VAD_SECONDS)] | None = None
+    vad_speech_pad: Annotated[float, Range(0, limits.VAD_SECONDS)] | None = None
     sample_rate: PositiveCount | None = None
     audio_track: int | str | None = None
     mix_channels: bool = False

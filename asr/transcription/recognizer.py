@@ -196,20 +196,16 @@ def _decode(model: SpeechModel, chunks: Sequence[Chunk]) -> None:
     priors = {chunk.job: deepcopy(chunk.job.prior) for chunk in chunks}
     for chunk in chunks:
         chunk.prior, chunk.results = priors[chunk.job], []
-    owners = [chunk for chunk in chunks for _ in chunk.requests]
-    parts = split_by_language(
-        model, [(request, chunk.prior) for chunk in chunks for request in chunk.requests]
-    )
-    waiting = [(chunk, part) for chunk, own in zip(owners, parts, strict=True) for part in own]
+    waiting = [(chunk, request) for chunk in chunks for request in chunk.requests]
     while waiting:
         owners, requests = map(list, zip(*waiting, strict=True))
         results = list(zip(owners, in_batches(decode, model, requests), strict=True))
         for chunk, result in results:
-            if scores := result.language_scores:
-                chunk.prior.count(scores, result.request.window.speech_seconds)
+            chunk.prior.count_result(result)
+        splits = split_by_language(model, [(result, chunk.prior) for chunk, result in results])
         waiting = []
-        for chunk, result in results:
-            for part in fall_back(model, result, chunk.prior):
+        for (chunk, result), parts in zip(results, splits, strict=True):
+            for part in parts or fall_back(model, result, chunk.prior):
                 if isinstance(part, DecodingResult):
                     chunk.results.append(part)
                 else:

@@ -19,7 +19,7 @@ from asr.families.base import SpeechModel
 from asr.search.alignment import align_ctc, best_path
 from asr.text.words import has_letters, split_words
 from asr.transcription.transcript import Segment, Word
-from asr.vad.silero import FRAME_SECONDS
+from asr.vad.frames import FRAME_SECONDS
 from asr.vad.windows import Window
 
 # A CTC head marks an instant in each letter. The letter's sound reaches at most this far from it.

@@ -54,6 +54,7 @@ class Transcript:
     duration: float
     missing: tuple[Span, ...] = ()  # Speech for which no text could be found
     added: tuple[Segment, ...] = ()  # Speech that a known text lacks, as it was heard
+    doubtful: tuple[Span, ...] = ()  # A word is said over and over, and may be miscounted.
 
     @property
     def text(self) -> str:

@@ -15,19 +15,17 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 
 from asr.vad.frames import FRAME_LENGTH, Floats, runs
-from asr.vad.frames import FRAME_SECONDS as FRAME_SECONDS
+from asr.vad.options import DEFAULT_VAD, VadOptions
 
 # A frame is read with this many samples before it, and as many mirrored after it.
 MARGIN = 64
 # A recording is read in stretches of this many frames, whatever the size of its blocks.
 STRETCH_FRAMES = 1024
 # A long memory comes to take a steady run of like words for background, and a short one does not.
-FRESH_FRAMES, WARM_UP_FRAMES = 32, 4
-# A run of frames above the first probability is speech if the short memory is sure of it, and it
-# comes this soon after other speech, or after a run of which the long memory was certain.
-UNSURE_PROBABILITY, SURE_PROBABILITY, SURE_FRAMES = 0.3, 0.8, 3
-CERTAIN_PROBABILITY, CERTAIN_FRAMES = 0.9, 4
-GOING_ON_FRAMES = 94
+SHORT_MEMORY_FRAMES, WARM_UP_FRAMES = 32, 4
+# The short memory counts where it passes its threshold in this many frames of a run, and the long
+# memory passed its own in this many, at most three seconds of such runs before.
+SHORT_RUN_FRAMES, LONG_RUN_FRAMES, CARRY_FRAMES = 3, 4, 94
 # Sound with no louder peak within these frames is turned up, to a level that the models know.
 FAINT_PEAK, LEVEL_FRAMES, MOST_GAIN = 0.1, 31, 40
 
@@ -55,7 +53,7 @@ class VoiceDetector(nn.Module):
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         """The probability of speech in each frame of `samples`, which start with a margin.
 
-        The frames come in whole runs of `FRESH_FRAMES`.
+        The frames come in whole runs of `SHORT_MEMORY_FRAMES`.
         There are two opinions, (2, frames): with the memory in `state`, and with a short one.
         """
         frames = samples.unfold(0, MARGIN + FRAME_LENGTH, FRAME_LENGTH)
@@ -67,50 +65,60 @@ class VoiceDetector(nn.Module):
             padded = F.pad(steps, (0, 0, 1, 1)).flatten(1)
             triples = padded.unfold(1, 3 * channels, stride * channels).contiguous()
             steps = F.linear(triples, weight, bias).relu_()
-        remembered, state = self.memory(steps, state)
+        long, state = self.memory(steps, state)
         padded = F.pad(steps[:, 0], (0, 0, WARM_UP_FRAMES, 0))
-        pieces = padded.unfold(0, WARM_UP_FRAMES + FRESH_FRAMES, FRESH_FRAMES)
-        fresh, _ = self.memory(pieces.permute(2, 0, 1))
-        both = remembered[:, 0], fresh[WARM_UP_FRAMES:].transpose(0, 1).flatten(0, 1)
+        pieces = padded.unfold(0, WARM_UP_FRAMES + SHORT_MEMORY_FRAMES, SHORT_MEMORY_FRAMES)
+        short, _ = self.memory(pieces.permute(2, 0, 1))
+        both = long[:, 0], short[WARM_UP_FRAMES:].transpose(0, 1).flatten(0, 1)
         return F.linear(torch.stack(both).relu(), *self.output).sigmoid()[:, :, 0], state
 
 
-def listen(blocks: Iterable[Floats]) -> Iterator[tuple[Floats, Floats]]:
+def detect(
+    blocks: Iterable[Floats], options: VadOptions = DEFAULT_VAD
+) -> Iterator[tuple[Floats, Floats]]:
     """Each stretch of 16 kHz samples, with the probability of speech in each of its frames."""
     margin, state, last_speech = np.zeros(MARGIN, np.float32), None, -np.inf
     for samples in _stretches(blocks, STRETCH_FRAMES * FRAME_LENGTH):
         # The last stretch is filled to a round length, as a CPU compiles its kernels for each.
-        filling = np.zeros(-len(samples) % (FRESH_FRAMES * FRAME_LENGTH), np.float32)
+        filling = np.zeros(-len(samples) % (SHORT_MEMORY_FRAMES * FRAME_LENGTH), np.float32)
         heard = np.concatenate([margin, samples - samples.mean(), filling])
         margin = heard[-MARGIN:]
         with torch.inference_mode():
             opinions, state = _detector()(torch.from_numpy(_levelled(heard)), state)
-        remembering, fresh = opinions.numpy()[:, : -(-len(samples) // FRAME_LENGTH)]
-        probabilities, last_speech = _combined(remembering, fresh, last_speech)
+        both = opinions.numpy()[:, : -(-len(samples) // FRAME_LENGTH)]
+        long, short = _rescaled(both, options.threshold)
+        probabilities, last_speech = _combined(long, short, last_speech, options)
         yield samples, probabilities
 
 
-def speech_probabilities(blocks: Iterable[Floats]) -> Floats:
-    return np.concatenate([np.zeros(0, np.float32), *(part for _, part in listen(blocks))])
+def speech_probabilities(blocks: Iterable[Floats], options: VadOptions = DEFAULT_VAD) -> Floats:
+    return np.concatenate([np.zeros(0, np.float32), *(part for _, part in detect(blocks, options))])
 
 
 def gain_for(peaks: Floats) -> Floats:
     return FAINT_PEAK / peaks.clip(FAINT_PEAK / MOST_GAIN, FAINT_PEAK)
 
 
-def _combined(remembering: Floats, fresh: Floats, last_speech: float) -> tuple[Floats, float]:
+def _rescaled(probabilities: Floats, threshold: float) -> Floats:
+    """The odds are scaled so that the threshold becomes 0.5."""
+    speech, pause = probabilities * (1 - threshold), (1 - probabilities) * threshold
+    return speech / (speech + pause)
+
+
+def _combined(
+    long: Floats, short: Floats, last_speech: float, options: VadOptions
+) -> tuple[Floats, float]:
     """A short memory takes notes of music for speech, so it counts only where speech goes on.
 
     `last_speech` is the frame of the latest speech, counted from the start of these.
     """
-    combined = remembering.copy()
-    for start, end in runs(np.maximum(remembering, fresh) > UNSURE_PROBABILITY):
-        goes_on = start - last_speech <= GOING_ON_FRAMES
-        if goes_on and np.count_nonzero(fresh[start:end] > SURE_PROBABILITY) >= SURE_FRAMES:
-            combined[start:end] = np.maximum(remembering[start:end], fresh[start:end])
+    combined, either = long.copy(), np.maximum(long, short)
+    for start, end in runs(either > options.run_threshold):
+        if np.count_nonzero(long[start:end] > options.long_memory_threshold) >= LONG_RUN_FRAMES:
             last_speech = end
-        elif np.count_nonzero(remembering[start:end] > CERTAIN_PROBABILITY) >= CERTAIN_FRAMES:
-            last_speech = end
+        passing = np.count_nonzero(short[start:end] > options.short_memory_threshold)
+        if start - last_speech <= CARRY_FRAMES and passing >= SHORT_RUN_FRAMES:
+            combined[start:end], last_speech = either[start:end], end
     return combined, last_speech - len(combined)
 
 

@@ -19,7 +19,7 @@ from asr.alignment.text import Text
 from asr.text.characters import CharacterTokenizer
 from asr.text.words import split_words
 from asr.transcription.transcript import Segment, Transcript, Word
-from asr.vad.windows import frames_in
+from asr.vad.frames import frames_in
 
 LETTERS = string.ascii_lowercase
 

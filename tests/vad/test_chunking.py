@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from asr.vad.chunking import find_speech, pack
-from asr.vad.silero import FRAME_LENGTH
+from asr.vad.frames import FRAME_LENGTH
 from asr.vad.windows import Window
 
 

@@ -5,7 +5,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from asr.vad.silero import FRAME_LENGTH, FRESH_FRAMES, MARGIN, VoiceDetector, speech_probabilities
+from asr.vad.frames import FRAME_LENGTH
+from asr.vad.silero import MARGIN, SHORT_MEMORY_FRAMES, VoiceDetector, speech_probabilities
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.load")
@@ -15,7 +16,7 @@ def test_probabilities_equal_those_of_sileros_own_model(clips):
     )
     theirs = torch.jit.load(str(path))
     samples = np.concatenate(clips)
-    frames = torch.from_numpy(samples).split(FRAME_LENGTH)[: 24 * FRESH_FRAMES]
+    frames = torch.from_numpy(samples).split(FRAME_LENGTH)[: 24 * SHORT_MEMORY_FRAMES]
     expected = [theirs(frame, 16000).item() for frame in frames]
     ours, _ = VoiceDetector()(F.pad(torch.cat(frames), (MARGIN, 0)), None)
     np.testing.assert_allclose(ours[0].detach(), expected, atol=1e-3)

@@ -6,8 +6,8 @@ import numpy as np
 
 from asr.corpus.subtitles.matching import Floats, Spans
 from asr.vad.frames import runs
+from asr.vad.options import DEFAULT_VAD
 
-SPEECH_PROBABILITY = 0.5
 # Bounds on the spread: how far the edges of an episode's cues tend to be from where they belong.
 SPREAD_SECONDS = (0.1, 0.4)
 # An edge goes this many spreads to reach a pause. Any further, it is meant to be inside speech.
@@ -31,7 +31,7 @@ LEAST_GAPLESS_SHARE, LEAST_COVERED_SHARE, LEAST_SHARE_AT_PAUSES = 0.7, 0.95, 0.6
 
 def find_pauses(speech: Floats, frame_seconds: float) -> Spans:
     """The first and the last pause run on for ever."""
-    changes = runs(speech > SPEECH_PROBABILITY).ravel()
+    changes = runs(speech > DEFAULT_VAD.threshold).ravel()
     return np.concatenate([[-np.inf], changes * frame_seconds, [np.inf]]).reshape(-1, 2)
 
 

@@ -108,7 +108,7 @@ def _speech_probabilities(recording: str | Clip) -> tuple[Floats, Length]:
     """The probability of speech in each frame, up to any damage."""
     parts, sample_count, error = [np.zeros(0, np.float32)], 0, None
     try:
-        for samples, probabilities in silero.listen(stream_audio(recording)):
+        for samples, probabilities in silero.detect(stream_audio(recording)):
             parts.append(probabilities)
             sample_count += len(samples)
     except AudioError as failure:
