@@ -4,7 +4,7 @@ import io
 import math
 import os
 from bisect import bisect_right
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,8 +36,10 @@ MAX_GAP_SECONDS, MAX_BROADCAST_GAP_SECONDS = 24 * 3600, 3600
 MAX_PRIMING_SECONDS = 0.1
 # Another track that begins within this many packets runs beside ours, and does not continue it.
 PARALLEL_PACKETS = 100
+BREAK_SECONDS = 0.5
 # A break with fewer bytes than this has no room for a stretch of sound under another PID.
 MIN_BREAK_BYTES = 4096
+MAX_RESYNCS = 100_000
 # How far FFmpeg reads ahead of what it has parsed.
 BUFFER_BYTES = 32_768
 
@@ -94,9 +96,14 @@ def new_clock(container: InputContainer, stream: AudioStream) -> Clock:
 
 
 def demux(container: InputContainer, *streams: AudioStream) -> Iterator[av.Packet]:
-    # At the end of a file in which a track appeared midway, PyAV tries to flush that one too.
-    with suppress(IndexError):
-        yield from container.demux(*streams)
+    for _ in range(MAX_RESYNCS):
+        # A transport stream asks to be read again after bytes that are not packets.
+        with suppress(BlockingIOError):
+            # At the end of a file in which a track appeared midway, PyAV tries to flush that too.
+            with suppress(IndexError):
+                yield from container.demux(*streams)
+            return
+    yield from container.demux(*streams)
 
 
 def as_piece(packet: av.Packet) -> Piece[av.Packet]:
@@ -104,6 +111,20 @@ def as_piece(packet: av.Packet) -> Piece[av.Packet]:
     tick_seconds = tick.numerator / tick.denominator if tick else 0.0
     timestamp = None if packet.pts is None else packet.pts * tick_seconds
     return Piece(timestamp, (packet.duration or 0) * tick_seconds, packet)
+
+
+def with_gaps_between_pages(packets: Iterable[av.Packet]) -> Iterator[av.Packet]:
+    """Ogg stamps only the end of a page. For Vorbis FFmpeg counts back from there, which moves
+    the last words before a gap to its far side."""
+    page, reached = None, None
+    for packet in packets:
+        timestamp, seconds, _ = as_piece(packet)
+        if timestamp is not None:
+            if packet.pos == page and reached is not None and timestamp > reached + BREAK_SECONDS:
+                packet.pts = packet.dts = None
+            else:
+                page, reached = packet.pos, timestamp + seconds
+        yield packet
 
 
 class SeekPoint(NamedTuple):
@@ -174,7 +195,8 @@ def _followed(
                 return
         timestamp, seconds, _ = as_piece(packet)
         if timestamp is not None:
-            if reached is not None and found_at is not None and abs(timestamp - reached) > 0.5:
+            is_break = reached is not None and abs(timestamp - reached) > BREAK_SECONDS
+            if is_break and found_at is not None:
                 yield from _continuation(path, stream, position + 1, found_at, parallel)
             reached = timestamp + seconds
         if packet.size:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import accumulate, chain, dropwhile, groupby, islice
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -38,12 +39,20 @@ from asr.errors import AudioError
 PREROLL_SECONDS = 0.5
 # For other formats, FFmpeg estimates the length.
 FORMATS_THAT_STATE_LENGTH = {"mov", "matroska", "flac", "aiff", "mp3"}
-# Bare frames, with nothing to set them apart from tags and padding but the byte they begin with.
-SYNC_BYTES = {"mp3": b"\xff", "aac": b"\xff", "flac": b"\xff", "ac3": b"\x0b", "eac3": b"\x0b"}
 # MP3 files that were joined end to end have tags among their frames.
 TAGS = (b"ID3", b"TAG", b"APETAGEX", b"LYRICS")
+# Fewer stray bytes than this at the end of a file cannot have been sound.
+MIN_FRAME_BYTES = 8
 # -60 dBFS: above dither and an unused input's hiss, and below the faintest speech.
 SILENT_PEAK = 0.001
+
+
+class Stretch(NamedTuple):
+    """Frames that follow each other without a gap or an overlap."""
+
+    number: int
+    start: float
+
 
 Run = tuple[float, Samples, int]  # A start time, and a block
 
@@ -80,7 +89,7 @@ def excerpts(
         for start in starts:
             with suppress(*READ_ERRORS):
                 _seek(container, stream, start)
-                frames = ((0.0, frame) for frame in _decodable(container, stream))
+                frames = ((Stretch(0, start), frame) for frame in _decodable(container, stream))
                 runs = list(islice(_runs(frames, path), seconds))
                 if len({(block.shape[1], rate) for _, block, rate in runs}) == 1:
                     yield np.concatenate([block for _, block, _ in runs]), runs[0][2]
@@ -190,8 +199,13 @@ class _Reader:
         self, container: InputContainer, stream: AudioStream, seconds: float
     ) -> Iterator[av.Packet] | None:
         if self.format in BROADCAST_FORMATS:
-            return containers.broadcast_packets(self.path, container, stream, self.clock, seconds)
+            packets = containers.broadcast_packets(
+                self.path, container, stream, self.clock, seconds
+            )
+            return self._checked_for_sync(packets) if self.format == "mpegts" else packets
         packets = self._packets(container, stream)
+        if (self.format, stream.codec_context.name) == ("ogg", "vorbis"):
+            packets = containers.with_gaps_between_pages(packets)
         is_chained = self.format == "ogg" and len(container.streams) == 1
         # In Ogg files that were joined end to end, each part's timestamps start anew.
         if seconds <= 0 or (is_chained and not framing.holds_one_track(self.path)):
@@ -200,8 +214,10 @@ class _Reader:
             # FFmpeg seeks by the header's bit rate, which for G.722 is often twice the real one.
             packets = dropwhile(lambda packet: (as_piece(packet).timestamp or 0) < seconds, packets)
         else:
+            # FLAC in Ogg has no true timestamps until the end of the page where a seek lands.
+            lead = 2 if (self.format, stream.codec_context.name) == ("ogg", "flac") else 0
             try:
-                _seek(container, stream, seconds)
+                _seek(container, stream, seconds - lead)
             except READ_ERRORS:
                 return None
         first = next(packets, None)
@@ -212,22 +228,39 @@ class _Reader:
         is_in_time = self.clock.reached < seconds + PREROLL_SECONDS / 2
         return chain([first], packets) if is_in_time else None
 
+    def _checked_for_sync(self, packets: Iterable[av.Packet]) -> Iterator[av.Packet]:
+        """Packets that were never sent are a gap. Those that were overwritten are damage."""
+        position, reached = 0, math.inf
+        for timestamp, seconds, packet in map(as_piece, packets):
+            if timestamp is not None:
+                is_gap = timestamp > reached + SLACK_SECONDS
+                if is_gap and framing.loses_sync(self.path, position, packet.pos or position):
+                    self._note_damage()
+                reached = timestamp + seconds
+            position = packet.pos or position
+            yield packet
+
     def _packets(self, container: InputContainer, stream: AudioStream) -> Iterator[av.Packet]:
         # The stated length is that of the longest track, so every track counts towards it.
-        furthest_seconds, last_packet = 0.0, None
+        furthest_seconds, last_packet, usual_size = 0.0, None, 0
         try:
             for packet in demux(container):
                 timestamp, seconds, _ = as_piece(packet)
                 if timestamp is not None:
                     furthest_seconds = max(furthest_seconds, timestamp + seconds)
                 if packet.stream is stream:
-                    last_packet = packet if packet.size else last_packet
+                    if packet.size:
+                        last_packet, usual_size = packet, last_packet.size if last_packet else 0
                     yield packet
         except READ_ERRORS:
-            self._note_damage()
+            end = (last_packet.pos or 0) + last_packet.size if last_packet else 0
+            if not 0 <= container.size - end < MIN_FRAME_BYTES:
+                self._note_damage()
         if self.format == "mp3" and not framing.mp3_states_its_length(self.path):
             rate = stream.codec_context.sample_rate
             is_cut_off = framing.is_partial_mp3_frame(bytes(last_packet or b""), rate)
+        elif self.format in {"ac3", "eac3"}:
+            is_cut_off = framing.is_partial_ac3_frame(bytes(last_packet or b""), usual_size)
         else:
             if self.format == "mp3":  # Padding has timestamps too, so only decoded sound counts.
                 furthest_seconds = self.last_timestamp
@@ -239,13 +272,12 @@ class _Reader:
 
     def _stretches(
         self, packets: Iterable[av.Packet], has_length: bool
-    ) -> Iterator[tuple[float, av.AudioFrame]]:
-        """Each frame, after the time at which its unbroken stretch of frames starts."""
-        stretch_start, reached = 0.0, None
+    ) -> Iterator[tuple[Stretch, av.AudioFrame]]:
+        stretch, reached = Stretch(0, 0.0), None
         is_whole = not self.clock.reached
         for start, frame in self.clock.place(self._frames(packets)):
             if start != reached:
-                stretch_start = start
+                stretch = Stretch(stretch.number + 1, start)
                 if reached is not None and self.format == "flac":  # Its frames are numbered.
                     self.damage_seconds = min(self.damage_seconds, reached)
                 if start > limits.RECORDING_SECONDS:
@@ -253,7 +285,7 @@ class _Reader:
                         f"{self.path}: lasts over the limit of {limits.RECORDING_SECONDS:,} s"
                     )
             reached = self.clock.reached
-            yield stretch_start, frame
+            yield stretch, frame
         if reached is None and is_whole and has_length:
             self._note_damage()
 
@@ -280,27 +312,30 @@ class _Reader:
 
     def _is_lost_even_if_last(self, packet: bytes) -> bool:
         """Bare frames may have padding after them, and a broadcast is stopped at any byte."""
-        if self.format in BROADCAST_FORMATS or self.format == "mp3" or len(packet) < 4:
-            return False
-        return packet.startswith(SYNC_BYTES.get(self.format, b""))
+        match self.format:
+            case "aac":
+                return framing.is_partial_aac_frame(packet)
+            case "flac":
+                return packet.startswith(b"\xff")
+        return self.format not in {"mp3", "ac3", "eac3", *BROADCAST_FORMATS}
 
     def _note_damage(self) -> None:
         self.damage_seconds = min(self.damage_seconds, self.clock.reached)
 
 
-def _runs(frames: Iterable[tuple[float, av.AudioFrame]], path: File) -> Iterator[Run]:
+def _runs(frames: Iterable[tuple[Stretch, av.AudioFrame]], path: File) -> Iterator[Run]:
     """The frames of each stretch as floats, about a second at a time."""
 
-    def setup(item: tuple[float, av.AudioFrame]) -> tuple[float, int, str, str]:
-        stretch_start, frame = item
-        return stretch_start, frame.sample_rate, frame.format.name, frame.layout.name
+    def setup(item: tuple[Stretch, av.AudioFrame]) -> tuple[Stretch, int, str, str]:
+        stretch, frame = item
+        return stretch, frame.sample_rate, frame.format.name, frame.layout.name
 
     start, current = 0.0, None
     # Broadcasts and joined files change their rate or channels midway.
-    for (stretch_start, rate, _, _), group in groupby(frames, key=setup):
+    for (stretch, rate, _, _), group in groupby(frames, key=setup):
         check_sample_rate(rate, path)
-        if stretch_start != current:
-            start = current = stretch_start
+        if stretch != current:
+            start, current = stretch.start, stretch
         to_float = av.AudioResampler(format="flt", frame_size=rate)
         for frame in chain((frame for _, frame in group), [None]):
             for run in to_float.resample(frame):

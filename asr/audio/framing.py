@@ -92,6 +92,27 @@ def is_partial_mp3_frame(frame: bytes, rate: int) -> bool:
     return len(frame) < bit_rates[frame[2] >> 4] * 1000 * sample_count // (8 * rate)
 
 
+def is_partial_aac_frame(frame: bytes) -> bool:
+    """An ADTS header has 13 bits for the size of its frame."""
+    return frame.startswith(b"\xff") and len(frame) < int.from_bytes(frame[3:6]) >> 5 & 0x1FFF
+
+
+def is_partial_ac3_frame(frame: bytes, size_before: int) -> bool:
+    """The bit rate is constant, so frames differ in size by two bytes at most."""
+    return frame.startswith(b"\x0b\x77") and len(frame) < size_before - 2
+
+
+def loses_sync(path: File, start: int, end: int) -> bool:
+    """Whether a transport stream has anything but whole packets between these two."""
+    with open_bytes(path) as file:
+        file.seek(start)
+        content = file.read(max(0, min(end - start, 2**22)))
+    return not any(
+        set(content[lead::size]) <= {0x47}
+        for lead, size in ((0, 188), (0, 192), (4, 192), (0, 204))
+    )
+
+
 def _wav_data(file: BinaryIO) -> tuple[int, int, int] | None:
     """Where the samples start, their stated size, and the bytes in a second."""
     file.seek(12)

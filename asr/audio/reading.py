@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import groupby, islice
+from itertools import groupby
 
 import numpy as np
 import soxr
@@ -28,6 +28,11 @@ from asr.errors import AudioError
 logger = logging.getLogger("asr")
 
 WAVEFORM_BLOCK_SECONDS = 10
+
+# What is heard of two channels, to tell whether they are a call's
+WHOLE_SURVEY_SECONDS, FIRST_CHECK_SECONDS = 90, 45
+EXCERPT_SECONDS, MAX_EXCERPTS = 3, 120
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 def open_source(
@@ -75,12 +80,17 @@ def stream_audio(source: AudioSource) -> Iterator[Samples]:
 def speaker_channels(source: AudioSource) -> list[AudioSource]:
     """A `Recording` of each channel of a call that has a speaker on each, or else `[source]`."""
     recording = as_recording(source)
+    image = channels.StereoImage()
     with suppress(AudioError):  # It is raised again when the source is read.
         if recording.channel is None and _channel_count(recording) == 2:
-            heard = [block for block, _ in islice(_blocks(recording), 300) if block.shape[1] == 2]
-            if heard and channels.is_call(np.concatenate(heard)):
-                return [replace(recording, channel=channel) for channel in range(2)]
-    return [source]
+            _survey(recording, image)
+    if not image.is_call():
+        # A pipe has been used up.
+        return [recording if hasattr(source, "read") else source]
+    return [
+        replace(recording, channel=channel, crosstalk=crosstalk)
+        for channel, crosstalk in enumerate(image.crosstalk())
+    ]
 
 
 def measure_duration(source: AudioSource) -> float:
@@ -148,6 +158,37 @@ def _channel_count(recording: Recording) -> int:
     return ffmpeg.choose_track(content, recording.track).channels
 
 
+def _survey(recording: Recording, image: channels.StereoImage) -> None:
+    """Listens to as much as it takes to tell whether two channels are those of a call."""
+    heard_seconds, next_check = 0.0, FIRST_CHECK_SECONDS
+    for block, rate in _excerpts(recording):
+        image.add(block, rate)
+        heard_seconds += len(block) / rate
+        if heard_seconds >= next_check:
+            next_check *= 2
+            if image.is_centred() or image.is_call():
+                return
+
+
+def _excerpts(recording: Recording) -> Iterator[Block]:
+    """All of a short recording. Of a long one, parts spread evenly however few are taken."""
+    content, seconds = recording.content, stated_duration(recording)
+    if seconds is None or seconds < WHOLE_SURVEY_SECONDS:
+        yield from _blocks(recording)
+        return
+    count = min(MAX_EXCERPTS, int(seconds / EXCERPT_SECONDS))
+    shares = (0.5 + GOLDEN_RATIO * np.arange(count)) % 1
+    starts = (recording.offset + shares * (seconds - EXCERPT_SECONDS)).tolist()
+    if not isinstance(content, Waveform):
+        if (file := libsndfile.open_file(content)) is None:
+            yield from ffmpeg.excerpts(content, recording.track, starts, EXCERPT_SECONDS)
+            return
+        file.close()
+    for start in starts:
+        with suppress(DamagedAudioError):
+            yield from _blocks(replace(recording, offset=start, duration=EXCERPT_SECONDS))
+
+
 def _mono(recording: Recording) -> Iterator[Block]:
     channel = recording.channel
     if channel is None:
@@ -155,6 +196,8 @@ def _mono(recording: Recording) -> Iterator[Block]:
     if not 0 <= channel < (count := _channel_count(recording)):
         has = "only one channel" if count == 1 else f"only channels 0 to {count - 1}"
         raise AudioError(f"{recording}: has no channel {channel}, counting from 0; it has {has}")
+    if recording.crosstalk:
+        return channels.without_crosstalk(_blocks(recording), channel, recording.crosstalk)
     # Gaps, and a broadcast's mono stretches, come as one channel.
     return (
         (block[:, min(channel, block.shape[1] - 1)], rate) for block, rate in _blocks(recording)
