@@ -122,6 +122,8 @@ class Responder:
             ]
         if transcript.missing:
             fields["missing"] = [vars(span) for span in transcript.missing]
+        if transcript.doubtful:
+            fields["doubtful"] = [vars(span) for span in transcript.doubtful]
         if len(self.audio_tracks) > 1:
             fields["audio_tracks"] = self.audio_tracks
         if self.form.files:
