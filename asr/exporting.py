@@ -12,8 +12,6 @@ from asr import atomic
 from asr.errors import AsrError
 from asr.families.hub import find_model
 from asr.families.loading import read_model
-from asr.families.whisper.export import save_whisper
-from asr.families.whisper.tokenizer import WhisperTokenizer
 from asr.output_files import OutputFiles
 
 
@@ -36,18 +34,17 @@ def export(
     files = OutputFiles(f"export of the model {place}", overwrite)
     files.claim([folder / "config.json"], inputs=source.iterdir())
     loaded = read_model(source)
-    if not isinstance(loaded.tokenizer, WhisperTokenizer):
-        raise AsrError(
-            f"{model}: writes characters, which Whisper's layout cannot hold; only a model "
-            "trained with --keep-decoder can be exported"
-        )
     # The model decides which files there are. It writes them aside, on the output's disk.
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.is_dir())
     try:
         with tempfile.TemporaryDirectory(prefix=".export-", dir=nearest) as scratch:
-            save_whisper(loaded, Path(scratch), torch.float16 if half else torch.float32)
+            try:
+                loaded.export(Path(scratch), torch.float16 if half else torch.float32)
+            except AsrError as error:
+                raise AsrError(f"{model}: {error}") from error
             # A folder counts as a model once it has a config, so that goes last.
-            names = sorted(os.listdir(scratch), key="config.json".__eq__)  # noqa: PTH208
+            names = [path.name for path in Path(scratch).iterdir()]
+            names.sort(key=lambda name: name == "config.json")
             files.claim([folder / name for name in names])
             for name in names:
                 with files.replacing(folder / name) as draft:

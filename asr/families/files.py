@@ -10,7 +10,7 @@ import pickle
 import re
 import zipfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -55,10 +55,10 @@ def reading(path: Path) -> Iterator[None]:
         raise
     except FileNotFoundError as error:
         raise AsrError(f"{path}: a file of the model is missing; {remedy(path)}") from error
-    except PermissionError as error:
+    except (PermissionError, IsADirectoryError) as error:
         raise AsrError(f"{path}: cannot be read: {error.strerror}") from error
     except Exception as error:  # tokenizers raises nothing more specific.
-        with path.open("rb") as file:
+        with suppress(OSError), path.open("rb") as file:
             if file.read(23) == b"version https://git-lfs":
                 raise AsrError(
                     f"{path}: is only a Git LFS pointer; run `git lfs pull` in its folder"
@@ -148,7 +148,7 @@ def check_layout(model: object, names: Collection[str]) -> None:
 def read_weights(folder: Path) -> dict[str, "Tensor"]:
     """All of a model's weights, in the precision in which they are stored."""
     check_layout(folder, [path.name for path in folder.iterdir()])
-    weights = {}
+    weights: dict[str, Tensor] = {}
     for name in weight_files(folder):
         weights |= read_tensors(folder / name)
     return weights

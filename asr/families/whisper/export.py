@@ -11,8 +11,9 @@ from torch import Tensor
 from asr import atomic
 from asr.errors import AsrError
 from asr.families import files
-from asr.families.base import SpeechModel, save_tensors
+from asr.families.base import save_tensors
 from asr.families.whisper.convert import NAMES, STACKS, TUNING_FILE
+from asr.families.whisper.model import WhisperModel
 from asr.families.whisper.tokenizer import (
     LANGUAGES,
     TIMESTAMP_SECONDS,
@@ -25,13 +26,12 @@ PUBLISHED_NAMES = {ours: theirs for theirs, ours in NAMES.items() if ours}
 END = "<|endoftext|>"
 
 
-def save_whisper(model: SpeechModel, folder: Path, dtype: torch.dtype = torch.float32) -> None:
+def save_whisper(model: WhisperModel, folder: Path, dtype: torch.dtype = torch.float32) -> None:
     """Each file is replaced whole, and within a training run only the weights change.
 
     All that transformers 4 or 5 or a converter asks for is written, whatever the source lacked.
     """
     tokenizer = model.tokenizer
-    assert isinstance(tokenizer, WhisperTokenizer)
     weights = {name: weight.to(dtype) for name, weight in published_weights(model.network).items()}
     if dtype == torch.float16 and not all(map(files.is_finite, weights.values())):
         raise AsrError("this model has weights too large for float16; export it without --half")
@@ -44,8 +44,8 @@ def save_whisper(model: SpeechModel, folder: Path, dtype: torch.dtype = torch.fl
         "normalizer.json": files.read_json(tokenizer.folder / "normalizer.json", optional=True),
         "preprocessor_config.json": _preprocessor_config(model),
         TUNING_FILE: {**vars(tokenizer.tuning), "language": model.language, "script": model.script},
-        "generation_config.json": _generation_config(model, tokenizer),
-        "config.json": _config(model, tokenizer, dtype),  # Last, since it marks a whole model
+        "generation_config.json": _generation_config(model),
+        "config.json": _config(model, dtype),  # Last, since it marks a whole model
     }
     for name, table in tables.items():
         atomic.write_text(folder / name, json.dumps(table, indent=2, ensure_ascii=False) + "\n")
@@ -132,7 +132,7 @@ def _tokenizer_files(vocabulary: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _preprocessor_config(model: SpeechModel) -> dict[str, Any]:
+def _preprocessor_config(model: WhisperModel) -> dict[str, Any]:
     return {
         "feature_extractor_type": "WhisperFeatureExtractor",
         "processor_class": "WhisperProcessor",
@@ -144,7 +144,8 @@ def _preprocessor_config(model: SpeechModel) -> dict[str, Any]:
     }
 
 
-def _config(model: SpeechModel, tokenizer: WhisperTokenizer, dtype: torch.dtype) -> dict[str, Any]:
+def _config(model: WhisperModel, dtype: torch.dtype) -> dict[str, Any]:
+    tokenizer = model.tokenizer
     shape, precision = model.network.config, str(dtype).removeprefix("torch.")
     return {
         **tokenizer.config,
@@ -158,8 +159,9 @@ def _config(model: SpeechModel, tokenizer: WhisperTokenizer, dtype: torch.dtype)
     }
 
 
-def _generation_config(model: SpeechModel, tokenizer: WhisperTokenizer) -> dict[str, Any]:
+def _generation_config(model: WhisperModel) -> dict[str, Any]:
     """The published settings, alignment heads included, asking by default for what was taught."""
+    tokenizer = model.tokenizer
     special, borrowed = tokenizer.special_tokens, tokenizer.tuning.borrowed
     config = {
         "max_length": model.network.config.decoder_positions,

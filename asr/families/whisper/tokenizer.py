@@ -96,7 +96,8 @@ def _byte_level_bpe(folder: Path) -> tokenizers.Tokenizer:
     added = files.token_ids(files.read_json(path, optional=True), path)
     with files.reading(path := folder / "merges.txt"):
         lines = path.read_text(encoding="utf-8").splitlines()
-        merges = [tuple(line.split(" ")) for line in lines if line and line[:8] != "#version"]
+        pairs = [line.split(" ") for line in lines if line and not line.startswith("#version")]
+        merges = [(left, right) for left, right in pairs]
         vocabulary = tokenizers.Tokenizer(tokenizers.models.BPE(ids | added, merges))
     vocabulary.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     vocabulary.decoder = tokenizers.decoders.ByteLevel()
@@ -274,7 +275,10 @@ class WhisperTokenizer(Tokenizer):
             for text, token in added.items()
             if re.fullmatch(_LANGUAGE_CODE, name := _special_name(text) or "")
             and token < self.config["vocab_size"]
-        } or dict(zip(LANGUAGES, range(self.end + 2, first_task), strict=False))
+        }
+        if "en" not in languages:
+            usual = zip(LANGUAGES, range(self.end + 2, first_task), strict=False)
+            languages = dict(usual) | languages
         stated = files.read_json(path, optional=True).get("lang_to_id") or {}
         languages |= {
             _special_name(text) or text: token
