@@ -265,7 +265,7 @@ def with_the_english_tokenizer(folder):
         ),
         (lambda f: f.write("model.safetensors", b"version https://git-lfs.github"), "git lfs pull"),
         (lambda f: f.edit(CONFIG, d_model="12"), "d_model must be a whole number, not '12'"),
-        (lambda f: f.edit(CONFIG, encoder_layers=10**9), "encoder_layers must be from 1 to"),
+        (lambda f: f.edit(CONFIG, encoder_layers=10**9), "encoder_layers must be .* 256"),
         (lambda f: f.edit(CONFIG, decoder_layers=5), r"layers\.4\..* is missing"),
         (lambda f: f.edit(CONFIG, vocab_size=51866), r"has the shape \[51865, 12\], not \[51866"),
         (
