@@ -88,10 +88,6 @@ def thread_count(threads: int | None) -> int:
     return threads
 
 
-def set_up_cpu(threads: int | None, *, training: bool = False) -> None:
-    tune_process(training=training, threads=threads)
-
-
 def tune_process(*, training: bool = False, threads: int | None = None) -> None:
     """Tune the whole process for speed and steady memory on a CPU, as the `asr` command does.
 
