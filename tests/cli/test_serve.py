@@ -10,6 +10,7 @@ import asr
 from asr.cli.main import main
 
 
+@pytest.mark.slow
 def test_the_command_serves_with_a_key_from_the_environment_until_it_is_stopped(
     tiny_model, samples, monkeypatch
 ):

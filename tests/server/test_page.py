@@ -53,6 +53,7 @@ def downloaded(page, label):
     return download.value.suggested_filename, download.value.path().read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_the_transcript_follows_playback_seeks_and_downloads(page, serve, recognizer, recording):
     expected = recognizer.transcribe(recording, word_timestamps=True)
     words = [word for segment in expected.segments for word in segment.words]
