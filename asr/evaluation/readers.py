@@ -34,6 +34,7 @@ _TRN_SPEAKER = re.compile(r"[^-_]+(?=[-_])")
 # Unlike a word or a number: utt1, spk_a_01, 1089-134686-0000, 0001
 _ID = re.compile(r"(?=.*\d)(?:[\w./-]*[A-Za-z_][\w./-]*|\d+(?:-\d+){2,}|0\d{2,})", re.ASCII)
 _LONGEST_ID = 200
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _IGNORED = "ignore_time_segment_in_scoring"
 _STM_LINE = "file channel speaker start end [<labels>] words"
 _CTM_LINE = "file channel start duration word [confidence]"
@@ -198,6 +199,8 @@ def _lines(path: Path) -> Iterator[tuple[str, str]]:
         for number, line in enumerate(lines, start=1):
             if "\0" in line:  # UTF-16 without a byte order mark can pass for UTF-8.
                 raise UnicodeError
+            if "\x1b" in line:  # A recognizer's output that was saved from a terminal
+                line = _COLOUR.sub("", line)
             # Files that were joined keep a byte order mark each.
             yield f"{name}:{number}", line.rstrip("\n").removeprefix("\ufeff")
 
@@ -266,6 +269,8 @@ class _Segment:
 def _match_in_time(stm: Path, ctm: Path) -> Pairs:
     """As in sclite, a word goes to the first segment that ends after its middle, or to the last."""
     channels = _read_stm(stm)
+    if not channels:
+        raise AsrError(f"{stm}: holds no references")
     reached: dict[str, int] = defaultdict(int)
     for _, middle, channel, word, origin in sorted(_read_ctm(ctm), key=lambda row: row[0]):
         if channel not in channels:

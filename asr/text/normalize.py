@@ -1,5 +1,6 @@
 """Named normalizers, which decide what counts as the same text."""
 
+import html
 import re
 import unicodedata
 from collections.abc import Callable
@@ -51,6 +52,7 @@ _SAME_SIGN = {
 # A sign, or a digit that may carry on a number. Most text has neither.
 _MAY_BE_SPOKEN = re.compile(rf"[\d{_SIGNS}](?:(?<!\d)|(?<=[^\w\s]\d)|(?<=\d\s\d))")
 _MARK = "\0"
+_ENTITY = re.compile(r"&#?\w{1,10};")
 _SPOKEN = re.compile(
     rf"""(?=[\d.{_SIGNS}{_MINUSES}]) (?:
     (?:  # A dash is a minus where a word may start, and not in a range such as 3月-5月.
@@ -133,6 +135,8 @@ _UNPUNCTUATED_OR_MARKED = _Translation(_unpunctuated_or_mark)
 
 def basic(text: str) -> str:
     """Lower case and one Unicode form, with no tags, and no punctuation but what is spoken."""
+    if "&" in text:  # The & of &nbsp; is not spoken.
+        text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
     # Composing first keeps a symbol such as ≠ from leaving its stroke behind.
     text = unicodedata.normalize("NFC", without_tags(text))
     plain = _UNPUNCTUATED_OR_MARKED.apply(text)  # One pass, unless there is a digit or a sign.

@@ -31,6 +31,10 @@ def test_plain_lines_keep_blanks_and_end_only_at_newlines(read):
     ]
 
 
+def test_a_terminals_colours_are_not_words(read):
+    assert read("a b\n", "\x1b[38;5;71ma\x1b[0m b\n") == [("a b", "a b")]
+
+
 def test_rows_match_by_id_and_a_missing_hypothesis_is_reported(read, caplog):
     pairs = read("u1 a\nu2\tb\nu3 c\nu4\n", "u3 z\n\nu4 w\nu1 x\n", file_format="kaldi")
     assert pairs == [("a", "x"), ("b", ""), ("c", "z"), ("", "w")]

@@ -67,7 +67,7 @@ def test_signs_that_are_spoken_tell_texts_apart(texts):
         ("well 5 people", "Well... 5 people", "Well...5 people", "- Well—5 people"),
         ("5 people", ">> 5 people", "- 5 people", "“5 people”", "♪ 5 people ♪", "*5* people"),
         ("20°c", "20 °C", "20℃"),
-        ("r & d", "R&D", "Ｒ＆Ｄ"),
+        ("r & d", "R&D", "Ｒ＆Ｄ", "<b>R&amp;D</b>&nbsp;"),
         ("and or", "and/or", "#and #or"),
         ("so we left", "<UNSURE>So</UNSURE> we <INAUDIBLE/> left [laughter]"),
     ],
