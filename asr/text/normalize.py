@@ -53,8 +53,8 @@ _SAME_SIGN = {
 _MAY_BE_SPOKEN = re.compile(rf"[\d{_SIGNS}](?:(?<!\d)|(?<=[^\w\s]\d)|(?<=\d\s\d))")
 _MARK = "\0"
 _ENTITY = re.compile(r"&#?\w{1,10};")
-_SPOKEN = re.compile(
-    rf"""(?=[\d.{_SIGNS}{_MINUSES}]) (?:
+# A number with its signs, or a sign alone. Compiling takes long, so that waits for its first use.
+_SPOKEN = rf"""(?x)(?=[\d.{_SIGNS}{_MINUSES}]) (?:
     (?:  # A dash is a minus where a word may start, and not in a range such as 3月-5月.
         (?<![^\s(\[{{'"“‘„«「（=≈<>:;,，、。~〜{HAN}{KANA}]) (?<!\d[{HAN}]) (?<!\d[{HAN}]{{2}})
         (?P<sign>[+±{_MINUSES}])
@@ -73,9 +73,7 @@ _SPOKEN = re.compile(
     | (?P<word> [{_CURRENCIES}{_UNITS}{_WORD_SIGNS}]
       | (?<![<>-])[<>](?=\ ?[=\d{_CURRENCIES}]) | (?<=\w\ )[<>](?=\ \w)  # Not the >> of captions
       | (?<=\b[A-Za-z])\#  # C#, but no hashtag
-    ))""",
-    re.VERBOSE,
-)
+    ))"""
 
 
 class _Translation(dict[int, str]):
@@ -150,7 +148,7 @@ def without_punctuation(text: str) -> str:
 
 def _with_spoken_signs(text: str) -> str:
     text, parts, end = _PLAIN_SIGNS.apply(text), [], 0
-    for spoken in _SPOKEN.finditer(text) if _MAY_BE_SPOKEN.search(text) else ():
+    for spoken in re.finditer(_SPOKEN, text) if _MAY_BE_SPOKEN.search(text) else ():
         between = _UNPUNCTUATED.apply(text[end : spoken.start()])
         # Between two numbers, a hyphen is like any other dash.
         parts += [" " if between in ("", "-") else between, _spelling(spoken)]
