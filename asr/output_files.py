@@ -12,7 +12,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -149,6 +149,7 @@ class OutputFiles:
         self.job = job
         self.overwrite = overwrite
         self._indexes: dict[Path, OutputIndex] = {}
+        self._real_folder = cache(atomic.real_path)
         self._writable: set[Path] = set()
         self._claimed: set[Path] = set()
         self._inputs: dict[tuple[int, int], Path] = {}  # By device and inode
@@ -170,7 +171,7 @@ class OutputFiles:
                 self.refuse_input(path)
                 if atomic.is_stream(path):
                     continue
-                real = atomic.real_path(path)
+                real = self._real(path)
                 if real in claimed:
                     raise AsrError(f"{path}: two outputs would go to this one file")
                 claimed.add(real)
@@ -191,7 +192,7 @@ class OutputFiles:
             if atomic.is_stream(path):
                 yield draft
                 return
-            real = atomic.real_path(path)
+            real = self._real(path)
             index = self.index(real.parent)
             index.discard_drafts(real.name)
             yield draft
@@ -209,7 +210,7 @@ class OutputFiles:
         """Enter a claimed file in the index, after other code has written it."""
         try:
             if not atomic.is_stream(path):
-                real = atomic.real_path(path)
+                real = self._real(path)
                 self.index(real.parent).add(real.name, Entry(self.job, digest=digest(real)))
         except OSError as error:
             raise atomic.unwritable(path, error) from error
@@ -219,7 +220,7 @@ class OutputFiles:
 
         Under `overwrite`, any claimed file is deleted too. An input never is.
         """
-        real = atomic.real_path(path)
+        real = self._real(path)
         try:
             if not real.is_file() or atomic.is_stream(path):
                 return not real.exists()
@@ -247,14 +248,20 @@ class OutputFiles:
         return None if entry.digest == digest(path) else "has been edited since it was written"
 
     def entry(self, path: Path) -> Entry | None:
-        real = atomic.real_path(path)
+        real = self._real(path)
         return self.index(real.parent).entry(real.name)
 
     def index(self, folder: Path) -> OutputIndex:
-        folder = atomic.real_path(folder)
+        folder = self._real_folder(folder)
         if folder not in self._indexes:
             self._indexes[folder] = OutputIndex(folder)
         return self._indexes[folder]
+
+    def _real(self, path: Path) -> Path:
+        """A folder is resolved once, not for each of its thousands of files."""
+        if path.name == ".." or os.path.islink(path):  # noqa: PTH114 (pathlib can raise)
+            return atomic.real_path(path)
+        return self._real_folder(path.parent) / path.name
 
     def _refuse_loss(self, path: Path) -> None:
         if not self.overwrite and (objection := self.objection(path)):

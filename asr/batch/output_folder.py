@@ -25,10 +25,9 @@ _FINGERPRINT_PARTS, _PART_BYTES = 16, 4096
 class Destination:
     """Where one input's files go, and what is needed to know that input again."""
 
-    def __init__(self, source: Input, folder: Path) -> None:
+    def __init__(self, source: Input, where: str, folder: Path) -> None:
         self.source, self.folder = source, folder
         self.stem = ""  # Until `OutputFolder.choose_stems` has run
-        where = source.pipe or str(source.path.parent.resolve() / source.path.name)
         self.origin = Origin(where, _fingerprint(source.path), stamp=_stamp(source))
 
     def path(self, extension: str) -> Path:
@@ -67,6 +66,8 @@ class OutputFolder:
         self._kept: Counter[str] = Counter()  # Finished files, by the settings that made them
         self._taken: set[str] = set()
         self._names_by_stem = cache(self._list)
+        self._origins = cache(self._find_origins)
+        self._real_folder = cache(atomic.real_path)
 
     def destination(self, source: Input) -> Destination:
         folder = self.path / source.name.parent
@@ -74,7 +75,8 @@ class OutputFolder:
             self._names_by_stem(folder)
         except OSError as error:
             raise atomic.unwritable(folder, error) from error
-        return Destination(source, folder)
+        where = source.pipe or str(self._real_folder(source.path.parent) / source.path.name)
+        return Destination(source, where, folder)
 
     def choose_stems(self, destinations: Sequence[Destination]) -> None:
         """Give each input a stem that no other has, in this run or an earlier one."""
@@ -161,7 +163,7 @@ class OutputFolder:
             self._taken.add(key)
             destination.stem = stem
 
-    def _origins(self, folder: Path, stem: str) -> list[Origin]:
+    def _find_origins(self, folder: Path, stem: str) -> list[Origin]:
         """The inputs that the files with this stem were made from, where that is known."""
         names = self._names_by_stem(folder).get(caseless(stem), [])
         entries = (self.files.entry(folder / name) for name in names)
