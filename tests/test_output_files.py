@@ -135,7 +135,8 @@ def test_a_kill_between_the_index_and_the_file_leaves_the_file_ours(monkeypatch)
     write("out.txt", "three")
 
 
-def test_the_index_does_not_grow_with_the_number_of_runs():
+def test_the_index_does_not_grow_with_the_number_of_runs(monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: None)
     write("kept.txt", "one")
     for number in range(300):
         write(f"{number}.txt", "text")

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import BinaryIO
 
-from asr.corpus.readers.recordings import walk
 from asr.errors import AsrError
 
 logger = logging.getLogger("asr")
@@ -67,6 +66,8 @@ class Inputs(ExitStack):
         return self._search(path) if stat.S_ISDIR(mode) else [Input(path, PurePath(path.name))]
 
     def _search(self, folder: Path) -> list[Input]:
+        from asr.corpus.readers.recordings import walk
+
         found = []
         others: Counter[str] = Counter()
         for name in map(PurePath, walk(folder)):

@@ -17,8 +17,6 @@ from asr.batch.run import (
     Target,
     warn_of_missing,
 )
-from asr.corpus.annotations import SUFFIXES
-from asr.corpus.readers.recordings import Recordings
 from asr.errors import AsrError
 from asr.transcription.transcript import Update
 
@@ -50,6 +48,7 @@ def fill_tiers(
 
     The other arguments, and the results, are those of `transcribe_files`.
     """
+    from asr.corpus.readers.recordings import Recordings
     from asr.formats.filling import Filling
 
     if options.get("speakers"):
@@ -81,7 +80,7 @@ def fill_tiers(
 
 
 def is_annotated(path: Path) -> bool:
-    return path.name.lower().endswith(SUFFIXES)
+    return path.suffix.lower() in (".eaf", ".textgrid")
 
 
 def _fill(

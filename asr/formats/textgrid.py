@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from asr.corpus.annotations.textgrid import COMMENT_OR_VALUE
 from asr.formats.link import Link
 from asr.formats.timeline import Interval, Tiers, tiers_of
 from asr.transcription.transcript import Transcript
@@ -32,6 +31,8 @@ def as_textgrid(transcript: Transcript, _: Link) -> str:
 
 def with_tiers(source: str, tiers: Mapping[str, Sequence[Label]]) -> str:
     """A TextGrid's text with more tiers at its end, in the long or short form that it has."""
+    from asr.corpus.annotations.textgrid import COMMENT_OR_VALUE  # It brings in the decoders.
+
     values = (match for match in COMMENT_OR_VALUE.finditer(source) if match[1])
     size = [next(values) for _ in range(5)][-1]  # After the two types and the two times
     count = int(float(size[1]))
