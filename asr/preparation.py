@@ -311,8 +311,10 @@ def _tidy(
         text, translation = (None, row.text) if as_translation else (row.text, row.translation)
         return replace(
             row,
-            text=text and canonical(clean(text)),
-            translation=translation and canonical(clean(translation)),
+            text=text and canonical(clean(text).replace("\0", "")),
+            translation=translation and canonical(clean(translation).replace("\0", "")),
+            # Two spellings of one name would put a speaker on both sides of a split.
+            speaker=row.speaker and canonical(row.speaker),
             language=language or row.language,
             audio_track=options.audio_track or row.audio_track,
         )

@@ -245,7 +245,7 @@ def _text(row: dict[str, Any], key: str) -> str | None:
 def _label(row: dict[str, Any], key: str) -> str | None:
     """Text that many rows repeat is kept in memory once."""
     label = _text(row, key)
-    return sys.intern(str(label)) if label else None
+    return sys.intern(label.strip()) if label else None
 
 
 def _seconds(row: dict[str, Any], key: str) -> float | None:

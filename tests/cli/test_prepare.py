@@ -237,3 +237,8 @@ def test_python_gets_the_rows_the_paths_and_the_problems(capsys):
 def test_python_refuses_a_wrong_option_by_name(options):
     with pytest.raises(asr.AsrError, match=r"\bx\b"):
         asr.prepare("t.csv", "m.jsonl", **options)
+
+
+def test_two_unicode_spellings_of_a_name_are_one_speaker():
+    Path("t.csv").write_text("audio,speaker,text\n0,Zo\u00e9 A,x\n1,Zoe\u0301\u00a0A,y\n", "utf-8")
+    assert "1 speaker" in prepare().stdout

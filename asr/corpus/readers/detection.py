@@ -66,7 +66,7 @@ def _file(path: Path, options: ReadOptions) -> Source:
         recording = path.parent.resolve() / path.name
         return Source([path, *files], read_subtitled(files, [recording], nearby, options))
     if suffix in JSON_SUFFIXES:
-        has_other_keys = options.columns or path.name in KNOWN_TABLES
+        has_other_keys = options.columns or path.name.lower() in KNOWN_TABLES
         read = read_json_table if has_other_keys else _read_manifest
         return Source([path], read(path, options))
     if path.name == "validated.tsv" and path.with_name("test.tsv").exists():
@@ -168,12 +168,8 @@ def _read_manifest(path: Path, options: ReadOptions) -> Iterator[Row]:
             row = replace(row, text=written["text"])
         if moved and isinstance(row, Utterance):
             try:
-                row = replace(
-                    row,
-                    audio_filepath=moved.find(
-                        str(written.get("audio_filepath") or written["audio_filename"])
-                    ),
-                )
+                name = written.get("audio_filepath") or written["audio_filename"]
+                row = replace(row, audio_filepath=moved.find(str(name)))
             except ValueError as error:
                 row = Problem(row.origin, "malformed row", str(error))
         yield row

@@ -101,7 +101,10 @@ def read_json_table(path: Path, options: ReadOptions) -> Iterator[Row]:
     keys = list(dict.fromkeys(key for _, row in objects for key in row))
     used = Columns.match(keys, options.columns).positions.values()
     header = list(dict.fromkeys([*objects[0][1], *(keys[at] for at in used)]))
-    records = ((origin, [str(row.get(key) or "") for key in header]) for origin, row in objects)
+    records = (
+        (origin, [cell if isinstance(cell := row.get(key), str) else "" for key in header])
+        for origin, row in objects
+    )
     recordings = Recordings(options.audio_dir or path.parent)
     yield from _rows(path, records, _columns(path, header, options.columns), recordings, options)
 
