@@ -3,6 +3,7 @@
 from asr.audio.clip import SAMPLE_RATE, SLACK_SECONDS, Clip, DamagedAudioError, Recording, Samples
 from asr.audio.media import is_media
 from asr.audio.reading import (
+    channel_count,
     header_duration,
     measure_duration,
     open_source,
@@ -21,6 +22,7 @@ __all__ = [
     "DamagedAudioError",
     "Recording",
     "Samples",
+    "channel_count",
     "header_duration",
     "is_media",
     "measure_duration",

@@ -82,7 +82,7 @@ def speaker_channels(source: AudioSource) -> list[AudioSource]:
     recording = as_recording(source)
     image = channels.StereoImage()
     with suppress(AudioError):  # It is raised again when the source is read.
-        if recording.channel is None and _channel_count(recording) == 2:
+        if recording.channel is None and channel_count(recording) == 2:
             _survey(recording, image)
     if not image.is_call():
         # A pipe has been used up.
@@ -148,7 +148,7 @@ def _mention_other_tracks(file: File) -> None:
     )
 
 
-def _channel_count(recording: Recording) -> int:
+def channel_count(recording: Recording) -> int:
     content = recording.content
     if isinstance(content, Waveform):
         return content.samples.shape[1]
@@ -193,7 +193,7 @@ def _mono(recording: Recording) -> Iterator[Block]:
     channel = recording.channel
     if channel is None:
         return ((channels.mixed_down(block), rate) for block, rate in _blocks(recording))
-    if not 0 <= channel < (count := _channel_count(recording)):
+    if not 0 <= channel < (count := channel_count(recording)):
         has = "only one channel" if count == 1 else f"only channels 0 to {count - 1}"
         raise AudioError(f"{recording}: has no channel {channel}, counting from 0; it has {has}")
     if recording.crosstalk:

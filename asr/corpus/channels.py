@@ -1,10 +1,9 @@
 """Which channel of a recording a corpus means, when tools count them from 0 and from 1."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
-from asr.audio import Clip, open_source
-from asr.audio.reading import _channel_count
+from asr import audio
+from asr.audio.sources import as_recording
 from asr.errors import AsrError, AudioError
 
 # Unlike a number, each of these means the same channel to every tool.
@@ -18,12 +17,10 @@ def channel_index(label: str, first: int = 0) -> int | None:
     return CHANNEL_NAMES.get(label.strip().lower())
 
 
-def channel_count(source: str | Path | Clip) -> int | None:
+def channel_count(source: str | audio.Clip) -> int | None:
     """None for a recording that cannot be opened, which is reported when it is decoded."""
     try:
-        return _channel_count(
-            open_source(source if isinstance(source, Clip) else Clip(Path(source)))
-        )
+        return audio.channel_count(as_recording(source))
     except AudioError:
         return None
 

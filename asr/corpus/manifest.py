@@ -186,17 +186,19 @@ class _AudioPaths:
         self._root_of: dict[str, str] = {}  # By folder, which spares a look at every file
 
     def absolute(self, name: str) -> str:
-        if os.path.isabs(name):  # noqa: PTH117 (pathlib is far slower)
-            return name
+        folder = name[: max(name.rfind("/"), name.rfind("\\")) + 1]
+        if (root := self._root_of.get(folder)) is not None:
+            return root + name
         if name.startswith("~/"):
-            return os.path.expanduser(name)  # noqa: PTH111
-        folder = name.rpartition("/")[0]
-        if folder not in self._root_of:
-            found = [root for root in self._roots if os.path.isfile(root + name)]  # noqa: PTH113
-            if not found:
-                return self._roots[0] + name
-            self._root_of[folder] = found[0]
-        return self._root_of[folder] + name
+            return os.path.expanduser(name)  # noqa: PTH111 (pathlib is far slower)
+        if os.path.isabs(name):  # noqa: PTH117
+            self._root_of[folder] = ""
+            return name
+        for root in self._roots:
+            if os.path.isfile(root + name):  # noqa: PTH113
+                self._root_of[folder] = root
+                return root + name
+        return self._roots[0] + name
 
 
 def _parse(row: dict[str, Any], paths: _AudioPaths, origin: str) -> Row:
@@ -215,7 +217,7 @@ def _parse(row: dict[str, Any], paths: _AudioPaths, origin: str) -> Row:
             language=_label(row, "language") or _label(row, "lang"),
             translation=translation and without_tags(translation),
             channel=_channel(row.get("channel", row.get("channel_selector"))),
-            audio_track=_audio_track(row),
+            audio_track=_audio_track(row) if "audio_track" in row else None,
             origin=origin,
         )
     except ValueError as error:
@@ -244,7 +246,7 @@ def _text(row: dict[str, Any], key: str) -> str | None:
 
 def _label(row: dict[str, Any], key: str) -> str | None:
     """Text that many rows repeat is kept in memory once."""
-    label = _text(row, key)
+    label = _text(row, key) if key in row else None
     return sys.intern(label.strip()) if label else None
 
 

@@ -13,7 +13,7 @@ from asr.corpus import lengths
 from asr.corpus.batching import Indices, nearest_padded_lengths
 from asr.corpus.feature_cache import FeatureCache
 from asr.corpus.manifest import Utterance
-from asr.corpus.readers.recordings import is_audio, walk
+from asr.corpus.readers.recordings import Recordings
 from asr.errors import AsrError, AudioError
 from asr.features import FRAMES_PER_SECOND, POWER_FLOOR, mel_corners_hz
 from asr.training.config import AugmentationConfig
@@ -90,7 +90,7 @@ def find_noise(config: AugmentationConfig) -> list[Utterance]:
     if config.noise_dir is None:
         return []
     folder = Path(config.noise_dir).expanduser().resolve()
-    paths = [str(folder / name) for name in walk(folder) if is_audio(name)]
+    paths = [str(folder / name) for name in Recordings(folder).files]
     pieces = []
     for path, (seconds, error) in lengths.measure_all(paths, lengths.exactly).items():
         if error:

@@ -23,7 +23,7 @@ def find_transcript(folder: Path) -> Path | None:
 
 def read_aishell(folder: Path, transcript: Path, options: ReadOptions) -> Iterator[Row]:
     recordings = Recordings(folder)
-    paths = {Path(name).stem: recordings.folder / name for name in recordings.by_name.values()}
+    paths = {Path(name).stem: recordings.folder / name for name in recordings.by_key.values()}
     if not paths:
         raise AsrError(f"{folder}: has no audio; unpack each speaker's archive in its wav folder")
     untranscribed = set(paths)

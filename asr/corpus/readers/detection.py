@@ -154,7 +154,7 @@ def _report_passed_over(
     folder: Path, names: list[str], texts: Sequence[Path], recordings: Recordings
 ) -> None:
     read = set(texts)
-    others = [folder / name for name in sorted(set(names).difference(recordings.files))]
+    others = (folder / name for name in sorted(set(names).difference(recordings.files)))
     counts = Counter(path.suffix.lower() or "no extension" for path in others if path not in read)
     if total := counts.total():
         kinds = ", ".join(f"{suffix}: {count:,}" for suffix, count in counts.most_common(5))

@@ -38,9 +38,6 @@ def has_media_suffix(name: str) -> bool:
     return bool(stem) and f".{extension.lower()}" in MEDIA_SUFFIXES
 
 
-is_audio = has_media_suffix
-
-
 def format_rank(name: str) -> int:
     """Lower for the copy that is to be used."""
     extension = name.rpartition(".")[2].lower()
@@ -60,7 +57,8 @@ def comparable(name: str) -> str:
 
 def recording_key(name: str) -> str:
     """As `comparable`, for a file that is known to be a recording whatever its extension."""
-    return caseless(os.path.splitext(name)[0].replace("\\", "/"))  # noqa: PTH122
+    stem, _, extension = name.rpartition(".")
+    return caseless((stem if stem and "/" not in extension else name).replace("\\", "/"))
 
 
 class Recordings:
@@ -68,21 +66,17 @@ class Recordings:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
+        self._probed: dict[str, bool] = {}
 
     @cached_property
     def files(self) -> list[str]:
         """Every recording, with every copy of it."""
-        names = walk(self.folder)
-        return [name for name in names if has_media_suffix(name) or is_media(self.folder / name)]
+        return list(filter(self._is_recording, self._listing))
 
     @cached_property
-    def by_name(self) -> dict[str, str]:
-        """The copy to use of each recording, by its comparable name."""
-        by_name: dict[str, str] = {}
-        for name in self.files:
-            key = recording_key(name)
-            by_name[key] = min(by_name.get(key, name), name, key=format_rank)
-        return by_name
+    def by_key(self) -> dict[str, str]:
+        """The copy to use of each recording, by its `recording_key`."""
+        return {key: name for key in self._copies if (name := self._best_copy(key))}
 
     def find(self, name: str) -> str:
         """The absolute path for a name, with or without its extension and its folders.
@@ -96,14 +90,14 @@ class Recordings:
         # The name may start with folders from another machine...
         parts = key.split("/")
         for start in range(len(parts)):
-            if found := self.by_name.get("/".join(parts[start:])):
+            if found := self._best_copy("/".join(parts[start:])):
                 return self._absolute(found)
         # ...or leave some out. A file in a different folder is a different recording.
-        matches = [other for other in self._by_stem.get(parts[-1], []) if other.endswith(f"/{key}")]
+        keys = [other for other in self._by_stem.get(parts[-1], []) if other.endswith(f"/{key}")]
+        matches = list(filter(None, map(self._best_copy, keys)))
         if len(matches) > 1:
-            first, second = (self.by_name[match] for match in matches[:2])
-            raise ValueError(f"{name} could be {first} or {second}; give its folder too")
-        return self._absolute(self.by_name[matches[0]]) if matches else path
+            raise ValueError(f"{name} could be {matches[0]} or {matches[1]}; give its folder too")
+        return self._absolute(matches[0]) if matches else path
 
     def namesake(self, source: Path, names: Sequence[str]) -> Path | None:
         """The recording with one of these names that a file is about, beside it if possible."""
@@ -121,9 +115,32 @@ class Recordings:
     def _absolute(self, name: str) -> str:
         return os.path.join(self.folder, name)  # noqa: PTH118
 
+    def _best_copy(self, key: str) -> str | None:
+        """Only namesakes are opened, since a corpus may hold thousands of unknown files."""
+        copies = sorted(self._copies.get(key, []), key=format_rank)
+        return next(filter(self._is_recording, copies), None)
+
+    def _is_recording(self, name: str) -> bool:
+        if has_media_suffix(name):
+            return True
+        if name not in self._probed:
+            self._probed[name] = is_media(self.folder / name)
+        return self._probed[name]
+
+    @cached_property
+    def _listing(self) -> list[str]:
+        return list(walk(self.folder))
+
+    @cached_property
+    def _copies(self) -> dict[str, list[str]]:
+        copies = defaultdict(list)
+        for name in self._listing:
+            copies[recording_key(name)].append(name)
+        return copies
+
     @cached_property
     def _by_stem(self) -> dict[str, list[str]]:
         by_stem = defaultdict(list)
-        for key in self.by_name:
+        for key in self._copies:
             by_stem[key.rpartition("/")[2]].append(key)
         return by_stem

@@ -26,7 +26,7 @@ def read_sidecars(
     folder: Path, texts: dict[str, str], recordings: Recordings, options: ReadOptions
 ) -> Iterator[Row]:
     unclaimed = dict(texts)
-    for key, name in recordings.by_name.items():
+    for key, name in recordings.by_key.items():
         path = str(recordings.folder / name)
         text_name = unclaimed.pop(key, None) or unclaimed.pop(comparable(name), None)
         if text_name is None:

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from asr.corpus.subtitles.matching import Floats, Spans
+from asr.corpus.subtitles.shifts import Floats, Spans
 from asr.vad.frames import runs
 from asr.vad.options import DEFAULT_VAD
 
@@ -12,7 +12,7 @@ from asr.vad.options import DEFAULT_VAD
 SPREAD_SECONDS = (0.1, 0.4)
 # An edge goes this many spreads to reach a pause. Any further, it is meant to be inside speech.
 REACH = 3.0
-# Speech begins and ends more softly than a detector hears, so an edge keeps this many spreads from
+# Speech begins and ends more softly than a detector finds, so an edge keeps this many spreads from
 # its cue's speech, and this many from other speech.
 OWN_CLEARANCE, OTHER_CLEARANCE = 2.0, 0.5
 # A long pause is likelier to part two cues than a short one, up to this length.

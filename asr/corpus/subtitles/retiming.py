@@ -12,8 +12,9 @@ from asr.corpus.lengths import Length
 from asr.corpus.manifest import Problem, Row, SetAside, Utterance
 from asr.corpus.subtitles import edges, shifts
 from asr.corpus.subtitles.cues import Episode
-from asr.corpus.subtitles.matching import Floats, Spans
+from asr.corpus.subtitles.shifts import Floats, Spans
 from asr.errors import AudioError
+from asr.hardware import thread_count
 from asr.vad import silero
 from asr.vad.frames import FRAME_LENGTH, FRAME_SECONDS
 
@@ -36,7 +37,7 @@ class Retimed:
 def retime_all(episodes: Sequence[Episode]) -> Iterator[Retimed]:
     """Each core takes whole episodes, because the voice detector gains little from threads."""
     threads = torch.get_num_threads()
-    pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
+    pool = ThreadPoolExecutor(thread_count(None), initializer=torch.set_num_threads, initargs=(1,))
     try:
         yield from pool.map(retime, episodes)
     finally:
