@@ -352,7 +352,7 @@ def _without_lost_times(utterances: list[Utterance]) -> tuple[list[Utterance], l
     for row in utterances:
         if first_rows.setdefault((row.recording, row.channel), row) is not row:
             other_rows[row.recording, row.channel].append(row)
-    problems = {}
+    problems: dict[int, Problem] = {}
     for key, others in other_rows.items():
         rows = [first_rows[key], *others]
         is_timed = len({row.offset for row in rows}) > 1 and any(row.duration for row in rows)

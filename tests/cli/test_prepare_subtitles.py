@@ -98,6 +98,7 @@ def test_late_drifting_jumping_and_marked_up_subtitles_become_clean_rows(clips, 
     ]
 
 
+@pytest.mark.slow
 def test_a_wrong_or_unreadable_episode_is_named_and_stops_no_other(clips, samples):
     write_srt("good.srt", record("good.wav", clips, samples, seed=1, count=8))
     write_srt("wrong.srt", record("wrong.wav", clips, samples, seed=2, count=120))

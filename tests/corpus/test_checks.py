@@ -1,9 +1,11 @@
 import os
 
+import av
 import numpy as np
 import pytest
 import soundfile
 
+from asr.audio import read_audio
 from asr.corpus import checks, lengths
 from asr.corpus.checks import check, report_overlap, report_problems
 from asr.corpus.manifest import Problem, Utterance
@@ -101,3 +103,20 @@ def test_only_what_is_on_both_sides_is_reported_as_overlap(caplog):
     report_overlap(train, [Utterance("/c/x/../b.wav", speaker="ann")])
     assert "b.wav" in caplog.messages[0]
     assert "ann" in caplog.messages[1]
+
+
+@pytest.mark.parametrize("decode", [False, True])
+def test_a_padded_mp3_and_telephone_codecs_are_whole_rows(tmp_path, decode):
+    with open(record(tmp_path / "a.mp3", 2), "ab") as file:  # noqa: PTH123
+        file.write(b"\0")
+    soundfile.write(tmp_path / "gsm.wav", np.full(16_000, 0.1), 8000, "GSM610")
+    with av.open(tmp_path / "g722.wav", "w") as file:
+        stream = file.add_stream("g722", rate=16_000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(np.ones((1, 32_000), np.int16), layout="mono")
+        frame.sample_rate = 16_000
+        file.mux([*stream.encode(frame), *stream.encode(None)])
+    paths = [str(tmp_path / name) for name in ("a.mp3", "gsm.wav", "g722.wav")]
+    rows = [Utterance(path, "x", offset=0.5, duration=n) for path in paths for n in (None, 1.5)]
+    usable, problems = check(rows, decode=decode)
+    assert problems == []
+    assert [len(read_audio(row.clip)) for row in usable] == pytest.approx([24_000] * 6, abs=800)
