@@ -11,6 +11,7 @@ LINE_CHARACTERS = 10_000_000  # Of one line or row of any text file
 SCORED_CHARACTERS = 2_000_000  # In either text: some 40 hours of speech
 SCORED_CELLS = 500_000_000_000  # The longer text's tokens times the errors
 SCLITE_CELLS = 2_000_000_000  # The squared lengths of the stretches between runs of hits, summed
+ALIGNED_CHARACTERS = 4_000_000  # Of a text to align: about three days of reading
 
 # Search
 BEAM_SIZE = 1_000

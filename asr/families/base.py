@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 # to write the text, or enough to tell the language. Other models read a clip as it is.
 PaddingMode = Literal["full", "sampled", "least"]
 
-# This many samples are encoded at a time. On a CPU that keeps a layer's activations in the cache.
-ENCODER_SAMPLES = {"cpu": 400_000, "cuda": 32_000_000}
+# This many frames are encoded at a time. On a CPU that keeps a layer's activations in the cache.
+ENCODER_FRAMES = {"cpu": 1250, "cuda": 100_000}
 
 
 class Features(NamedTuple):
@@ -132,8 +132,7 @@ class SpeechModel:
         batch, longest = len(frames), int(counts.max())
         memory: list[Memory] = []
         outputs = []
-        most_frames = ENCODER_SAMPLES[self.device.type] // self.frame_length
-        for rows in _micro_batches(counts.tolist(), most_frames):
+        for rows in _micro_batches(counts.tolist(), ENCODER_FRAMES[self.device.type]):
             given = frames[rows, : int(lengths[rows].max())]
             own = sample and FrameSample(
                 *(part[rows, : int(counts[rows].max())] for part in sample)

@@ -18,12 +18,7 @@ from asr.text.files import open_utf8
 from asr.text.normalize import caseless
 from asr.transcription.transcript import Word
 
-# The record's type, the recording, its channel, the onset, the duration, two unused fields and
-# the speaker. Diarizers write names with spaces in them, though the format forbids it.
-_TURN = re.compile(
-    r"SPEAKER\s+(\S.*?)\s+\S+\s+(\S+)\s+(\S+)\s+<NA>\s+<NA>\s+(\S.*?)(\s+(<NA>|[\d.]+)){0,2}", re.I
-)
-_NUMBER = re.compile(r"\d*[.,]?\d+([eE][-+]?\d+)?|\d+\.")
+_NUMBER = re.compile(r"-?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
 # Word times and turns both stray by this much, so a smaller lead does not change the speaker.
 LEAD_SECONDS = 0.02
 
@@ -66,8 +61,9 @@ class Diarization:
         self.turns: defaultdict[str, list[tuple[str, float, float]]] = defaultdict(list)
         with open_utf8(self.path) as lines:
             for number, line in enumerate(lines, start=1):
-                if line.upper().split()[:1] == ["SPEAKER"]:
-                    self._add(line.strip(), f"{self.path}:{number}")
+                kind, *fields = line.split() or [""]
+                if kind.upper() == "SPEAKER":
+                    self._add(fields, f"{self.path}:{number}")
         if not self.turns:
             raise AsrError(f"{self.path}: has no SPEAKER lines; give a diarizer's RTTM file")
 
@@ -84,17 +80,23 @@ class Diarization:
         times = np.array([(start, end) for _, start, end in turns]) - recording.offset
         return SpeakerTurns([speaker for speaker, _, _ in turns], times)
 
-    def _add(self, line: str, origin: str) -> None:
-        turn = _TURN.fullmatch(line)
-        if turn is None or not all(map(_NUMBER.fullmatch, turn.group(2, 3))):
+    def _add(self, fields: list[str], origin: str) -> None:
+        """The format forbids spaces in a name, but diarizers write them, so <NA> is the guide."""
+        unused = [index for index, field in enumerate(fields) if field.upper() == "<NA>"]
+        first = unused[0] if unused else 0
+        times, rest = fields[max(0, first - 2) : first], fields[first + 2 :]
+        # After the name come a confidence and a lookahead time, which old files leave out.
+        name = rest[: max(1, len(rest) - 2)]
+        if first < 4 or not name or not all(map(_NUMBER.fullmatch, times)):
             raise AsrError(
                 f"{origin}: a turn must read SPEAKER FILE CHANNEL START DURATION <NA> <NA> NAME, "
                 "with times in seconds"
             )
-        start, duration = (float(time.replace(",", ".")) for time in turn.group(2, 3))
-        if start + duration > limits.RECORDING_SECONDS:
+        start, duration = (float(time.replace(",", ".")) for time in times)
+        if abs(start) + abs(duration) > limits.RECORDING_SECONDS:
             raise AsrError(f"{origin}: ends past the limit of {limits.RECORDING_SECONDS:,} s")
-        self.turns[_key(PurePath(turn[1]).name)].append((turn[4], start, start + duration))
+        recording = PurePath(" ".join(fields[: first - 3])).name
+        self.turns[_key(recording)].append((" ".join(name), start, start + duration))
 
 
 def _key(name: str) -> str:

@@ -1,21 +1,18 @@
-"""The comparison of two texts, with a made-up recognizer in place of sound."""
+"""The comparison of two texts, with a made-up recognizer in position of sound."""
 
 import random
 import string
 
 import numpy as np
 import pytest
-from asr.alignment.spelling import Speller
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asr.alignment.anchors import MARGIN, corridor
-from asr.alignment.comparing import compare
-from asr.alignment.hearing import Hearing
-from asr.alignment.letters import folded
-from asr.alignment.outline import outline_of
-from asr.alignment.segments import transcript_of
-from asr.alignment.text import Text
+from asr.alignment.aligner import transcript_of
+from asr.alignment.coarse import align_coarsely
+from asr.alignment.first_pass import FirstPass
+from asr.alignment.matching import MARGIN, band, compare
+from asr.alignment.text import Text, folded
 from asr.text.characters import CharacterTokenizer
 from asr.text.words import split_words
 from asr.transcription.transcript import Segment, Transcript, Word
@@ -30,7 +27,7 @@ def made_up(count, seed):
     return [" ".join(words[first : first + 10]) for first in range(0, len(words), 10)]
 
 
-def hear(lines):
+def recognize(lines):
     segments, time = [], 0.5
     for line in lines:
         words = []
@@ -41,13 +38,13 @@ def hear(lines):
     speech = np.zeros(frames_in(time) + 1, np.float32)
     for segment in segments:
         speech[frames_in(segment.start) : frames_in(segment.end)] = 1
-    return Hearing.of(Transcript(tuple(segments), "en", time), speech)
+    return FirstPass.of(Transcript(tuple(segments), "en", time), speech)
 
 
-def outlined(lines, hearing, joint="\n"):
+def aligned(lines, first_pass, joint="\n"):
     text = Text.of(joint.join(lines))
-    outline = outline_of(text, hearing, compare(text, hearing))
-    return transcript_of(text, hearing, outline, outline.times, np.zeros(len(text.words)))
+    coarse = align_coarsely(text, first_pass, compare(text, first_pass))
+    return transcript_of(text, first_pass, coarse, coarse.times, np.zeros(len(text.words)))
 
 
 def misheard(line, share, rng):
@@ -61,32 +58,32 @@ def spans(segments):
 @pytest.mark.parametrize("error_rate", [0, 0.2, 0.45])
 def test_skipped_and_added_paragraphs_are_found_however_poorly_the_rest_is_heard(error_rate):
     rng, said = random.Random(0), made_up(60, seed=1)
-    hearing = hear([misheard(line, error_rate, rng) for line in said])
-    result = outlined([*said[5:20], *made_up(12, seed=2), *said[20:40], *said[48:]], hearing)
-    heard = spans(hearing.transcript.segments)
+    first_pass = recognize([misheard(line, error_rate, rng) for line in said])
+    result = aligned([*said[5:20], *made_up(12, seed=2), *said[20:40], *said[48:]], first_pass)
+    recognized = spans(first_pass.transcript.segments)
     assert [s.line for s in result.segments if s.match == "skipped"] == list(range(16, 28))
     read = [segment for segment in result.segments if segment.match != "skipped"]
-    assert spans(read) == pytest.approx(np.r_[heard[5:40], heard[48:]], abs=0.3)
-    added = [(heard[0, 0], heard[4, 1]), (heard[40, 0], heard[47, 1])]
+    assert spans(read) == pytest.approx(np.r_[recognized[5:40], recognized[48:]], abs=0.3)
+    added = [(recognized[0, 0], recognized[4, 1]), (recognized[40, 0], recognized[47, 1])]
     assert spans(result.added) == pytest.approx(np.array(added), abs=0.3)
 
 
 def test_a_chapter_is_found_in_its_book():
     book = made_up(1000, seed=1)
-    result = outlined(book, hear(book[700:720]))
+    result = aligned(book, recognize(book[700:720]))
     assert [s.line for s in result.segments if s.match == "matched"] == list(range(701, 721))
 
 
 def test_each_repeat_of_a_text_gets_its_own_time():
     lines = made_up(4, seed=1) * 40
-    hearing = hear(lines)
-    expected = spans(hearing.transcript.segments)
-    assert spans(outlined(lines, hearing).segments) == pytest.approx(expected, abs=0.01)
+    first_pass = recognize(lines)
+    expected = spans(first_pass.transcript.segments)
+    assert spans(aligned(lines, first_pass).segments) == pytest.approx(expected, abs=0.01)
 
 
 def test_a_line_that_gave_way_to_other_speech_is_not_put_over_it():
     lines, [other] = made_up(9, seed=1), made_up(1, seed=2)
-    result = outlined(lines, hear([*lines[:4], other, *lines[5:]]))
+    result = aligned(lines, recognize([*lines[:4], other, *lines[5:]]))
     assert [s.line for s in result.segments if s.match != "matched"] == [5]
     assert result.segments[4].start == result.segments[4].end
     assert [segment.text for segment in result.added] == [other]
@@ -95,19 +92,19 @@ def test_a_line_that_gave_way_to_other_speech_is_not_put_over_it():
 def test_a_line_with_other_words_in_it_differs():
     lines = made_up(9, seed=1)
     said = [*lines[:4], misheard(lines[4], 0.4, random.Random(0)), *lines[5:]]
-    verdicts = [segment.match for segment in outlined(lines, hear(said)).segments]
+    verdicts = [segment.match for segment in aligned(lines, recognize(said)).segments]
     assert verdicts == ["matched"] * 4 + ["differs"] + ["matched"] * 4
 
 
 def test_a_skipped_line_of_one_word_takes_no_time():
     lines = made_up(4, seed=1)
-    result = outlined([*lines[:2], "Oh.", *lines[2:]], hear(lines))
+    result = aligned([*lines[:2], "Oh.", *lines[2:]], recognize(lines))
     assert [segment.text for segment in result.segments if segment.match == "skipped"] == ["Oh."]
 
 
 def test_a_skip_within_one_long_line_leaves_the_rest_in_place():
     lines = made_up(200, seed=1)
-    result = outlined(lines, hear([*lines[:90], *lines[95:]]), joint=" ")
+    result = aligned(lines, recognize([*lines[:90], *lines[95:]]), joint=" ")
     assert [s.text for s in result.segments if s.match == "skipped"] == [" ".join(lines[90:95])]
     assert " ".join(segment.text for segment in result.segments) == " ".join(lines)
 
@@ -116,26 +113,26 @@ def test_a_skip_within_one_long_line_leaves_the_rest_in_place():
 def test_digits_match_the_same_number_in_words(order):
     written, said = ["it cost 365 pounds", "it cost three sixty five pounds"][::order]
     before, after = made_up(2, seed=1)
-    result = outlined([before, written, after], hear([before, said, after]))
+    result = aligned([before, written, after], recognize([before, said, after]))
     assert [segment.match != "skipped" for segment in result.segments] == [True] * 3
     assert not result.added
 
 
 def test_traditional_text_matches_a_simplified_recognition_by_character():
     lines = ["這個問題很難。", "後來我們買了車票。", "請問圖書館在哪裡？"]
-    result = outlined(lines, hear(["这个问题很难", "请问图书馆在哪里"]))
+    result = aligned(lines, recognize(["这个问题很难", "请问图书馆在哪里"]))
     assert [segment.match for segment in result.segments] == ["matched", "skipped", "matched"]
     assert [word.word.strip() for word in result.segments[0].words] == [*"這個問題很", "難。"]
 
 
 @pytest.mark.parametrize("count", [1, 5, 100])
 def test_another_recordings_text_has_no_match(count):
-    assert compare(Text.of("\n".join(made_up(count, 1))), hear(made_up(count, 2))) is None
+    assert compare(Text.of("\n".join(made_up(count, 1))), recognize(made_up(count, 2))) is None
 
 
 def test_the_work_grows_with_the_sum_of_the_lengths():
-    heard, written = np.random.default_rng(0).integers(0, 26, (2, 20_000))
-    assert np.diff(corridor(heard, written)).sum() <= 3 * MARGIN * (len(heard) + len(written))
+    recognized, written = np.random.default_rng(0).integers(0, 26, (2, 20_000))
+    assert np.diff(band(recognized, written)).sum() <= 3 * MARGIN * (len(recognized) + len(written))
 
 
 @given(st.text("aÉ9 \t\r\n-«»?.「」。日本語カ่ก\u0301\xa0"))
@@ -154,5 +151,4 @@ def test_spellings_that_sound_alike_fold_alike():
 
 
 def test_a_character_model_is_given_the_nearest_letters_that_it_has():
-    speller = Speller(CharacterTokenizer(list(" ACEF车")))
-    assert speller.spellings(Text.of("Café 42 車!")) == [" CAFE", " ", " 车"]
+    assert CharacterTokenizer(list(" ACEF车")).spell("Café 42 車!") == "CAFE  车"

@@ -1,3 +1,4 @@
+import os
 from itertools import groupby, product
 
 import pytest
@@ -20,3 +21,29 @@ def test_the_ctc_path_is_the_best_of_all_that_spell_the_text(seed):
         for token, (start, end) in zip(text, own.tolist(), strict=False):
             found[start:end] = [token] * (end - start)
         assert tuple(found) == max(spelling, key=lambda path: table[range(length), path].sum())
+
+
+@pytest.fixture(scope="module")
+def torchaudio():
+    try:
+        import torchaudio
+    except (ImportError, OSError) as error:  # PyPI's build does not load beside a CPU-only torch.
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(f"torchaudio cannot be imported: {error}")
+    return torchaudio
+
+
+@pytest.mark.parametrize("blank", [0, 5])
+@pytest.mark.parametrize("seed", range(5))
+def test_a_batch_gets_the_spans_of_torchaudios_forced_alignment(torchaudio, blank, seed):
+    torch.manual_seed(seed)
+    log_probs, lengths = (3 * torch.randn(3, 200, 6)).log_softmax(2), torch.tensor([200, 77, 31])
+    tokens, counts = torch.randint(1, 5, (3, 41)), torch.tensor([40, 25, 1])
+    spans = align_ctc(log_probs, tokens, counts, lengths, blank)
+    for row, (count, length) in enumerate(zip(counts, lengths, strict=True)):
+        path, scores = torchaudio.functional.forced_align(
+            log_probs[[row], :length], tokens[[row], :count], blank=blank
+        )
+        expected = torchaudio.functional.merge_tokens(path[0], scores[0], blank)
+        assert spans[row, :count].tolist() == [[own.start, own.end] for own in expected]

@@ -83,6 +83,7 @@ def sinks_file(network: Network, dtype: torch.dtype) -> Path:
     """Where those of a network are kept. It must still have its plain layers."""
     digest = hashlib.sha256(f"{METHOD_VERSION} {dtype}".encode())
     for weight in network.parameters():
+        digest.update(str(weight.shape).encode())
         digest.update(weight.detach().flatten()[:256].float().cpu().numpy().tobytes())
     return Path(HF_ASSETS_CACHE, "asr", "sinks", f"{digest.hexdigest()}.npy")
 

@@ -7,7 +7,9 @@ import torch
 import transformers
 
 import asr
+from asr import hardware
 from asr.audio import read_audio
+from asr.backends.linears import Int8Linear
 from asr.families.hub import find_model
 from asr.transcription.batching import in_batches
 from asr.transcription.decoding import DecodingRequest, decode
@@ -124,3 +126,19 @@ def test_a_folder_of_another_kind_of_model_is_refused(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "bert"}))
     with pytest.raises(asr.AsrError, match="type 'bert', and the kinds that can be read"):
         asr.load(tmp_path)
+
+
+@pytest.mark.slow
+def test_the_default_models_fast_path_writes_and_times_as_its_exact_path_does(samples, clips):
+    model = asr.load()
+    if hardware.has_bfloat16(model.model.device) and model.model.device.type == "cpu":
+        assert isinstance(model.model.network.decoder.output, Int8Linear)
+    fast = model.transcribe_all(clips, word_timestamps=True)
+    assert asr.score([row.text for row in samples], [own.text for own in fast]).rate < 0.02
+    exact = asr.load(exact=True).transcribe(clips[0], word_timestamps=True)
+    assert (fast[0].text, fast[0].language) == (exact.text, exact.language)
+    for ours, reference in zip(
+        fast[0].segments[0].words[1:], exact.segments[0].words[1:], strict=True
+    ):
+        assert ours.start == pytest.approx(reference.start, abs=0.1)
+        assert ours.probability == pytest.approx(reference.probability, abs=0.1)

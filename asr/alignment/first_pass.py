@@ -1,4 +1,4 @@
-"""What the recognizer and the voice detector made of a recording, before the text is consulted."""
+"""The first-pass hypothesis and the detected speech, before the text is consulted."""
 
 from bisect import bisect_left
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from math import ceil
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from asr.alignment.letters import UNKNOWN, Letters, Seconds, folded
+from asr.alignment.text import UNKNOWN, Letters, Seconds, folded
 from asr.transcription.transcript import Span, Transcript, Word
 from asr.vad.frames import FRAME_SECONDS, Floats, frames_in, runs
 from asr.vad.options import DEFAULT_VAD
@@ -21,15 +21,15 @@ UNWRITTEN_FRAMES = frames_in(0.3)
 
 
 @dataclass(frozen=True)
-class Hearing:
+class FirstPass:
     transcript: Transcript
     words: list[Word]  # Those without text are speech that was not written.
     letters: Letters
     speech: Floats  # For each frame, the probability of speech
-    spoken: NDArray[np.bool_]  # And whether the detector or the recognizer heard any
+    spoken: NDArray[np.bool_]  # And whether the detector or the recognizer found any
 
     @classmethod
-    def of(cls, transcript: Transcript, speech: Floats) -> "Hearing":
+    def of(cls, transcript: Transcript, speech: Floats) -> "FirstPass":
         words = [w for segment in transcript.segments for w in segment.words if folded(w.word)]
         detected = speech >= DEFAULT_VAD.neg_threshold
         spoken = detected & _covered([*words, *transcript.missing], len(speech), REACH_FRAMES)
@@ -92,8 +92,8 @@ class Hearing:
 
     def language_at(self, time: float) -> str | None:
         segments = self.transcript.segments
-        place = bisect_left(segments, time, key=lambda segment: segment.end)
-        return (segments[place] if place < len(segments) else self.transcript).language
+        position = bisect_left(segments, time, key=lambda segment: segment.end)
+        return (segments[position] if position < len(segments) else self.transcript).language
 
     def clock(self, times: ArrayLike) -> Seconds:
         """How many seconds of speech have gone by at these times."""
