@@ -20,8 +20,8 @@ from asr.transcription.options import Options
 from asr.transcription.recognizer import Recognizer
 from asr.transcription.timestamps import timed_words
 from asr.transcription.transcript import Word
-from asr.vad.silero import FRAME_LENGTH, FRAME_SECONDS
-from asr.vad.windows import Window, frames_in
+from asr.vad.frames import FRAME_LENGTH, FRAME_SECONDS, frames_in
+from asr.vad.windows import Window
 
 # This many pieces are held at a time. More make better batches and take more memory.
 POOL_PIECES = 16

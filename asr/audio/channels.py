@@ -8,7 +8,6 @@ ordinary stereo most bins are about as loud in both.
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator
-
 from typing import Any
 
 import numpy as np

@@ -50,9 +50,9 @@ def _gpu_is_quicker(references: list[str], hypotheses: list[str], by_word: bool)
     if seconds_saved_by_gpu(references, hypotheses, by_word) < start_seconds:
         return False
 
-    import torch
+    from asr.hardware import choose_device
 
-    return torch.cuda.is_available()
+    return choose_device(None).type == "cuda"
 
 
 def seconds_saved_by_gpu(references: list[str], hypotheses: list[str], by_word: bool) -> float:
