@@ -79,10 +79,10 @@ def read_corpus(
 def _listed(given: Manifests) -> list[Path | Rows]:
     """Each manifest, as a path or as rows. Rows that are given one by one make one together."""
     if isinstance(given, str | os.PathLike | Mapping) or not isinstance(given, Iterable):
-        given = [given]  # type: ignore[assignment]
+        given = [given]
     manifests: list[Path | Rows] = []
     rows, seen = [], set()
-    for item in given:  # type: ignore[union-attr]
+    for item in given:
         if isinstance(item, str | os.PathLike):
             # Its rows would count double, and those set aside would be trained on as well.
             if (real := atomic.real_path(Path(item))) in seen:

@@ -39,7 +39,7 @@ class Step(NamedTuple):
     """One update. Only `micro_batches` differs from one rank to another."""
 
     epoch: int
-    index: int  # Within the epoch, from 0
+    number: int  # Within the epoch, from 0
     steps_in_epoch: int
     rows: list[int]
     seconds: float
@@ -121,17 +121,17 @@ class TrainingSet(Dataset[LoadedStep]):
             clip[start : start + frames] = perturbed[: example.frames - start]
         return self.noise.added_to(clip, seed=(self.config.seed, epoch, example.placements[0].row))
 
-    def _plan(self, number: int, group: ProcessGroup, micro_batch_seconds: float) -> Iterator[Step]:
+    def _plan(self, epoch: int, group: ProcessGroup, micro_batch_seconds: float) -> Iterator[Step]:
         config = self.config
         assert config.batch_seconds is not None
-        random = np.random.default_rng([config.seed, number])
+        random = np.random.default_rng([config.seed, epoch])
         lengths, speeds = draw_lengths_and_speeds(self.frames, config.augmentation, random)
         lengths = np.minimum(lengths, self.config.most_frames).astype(np.int64)
         frames, tokens, example = self.examples.arrange(lengths, speeds, random)
         # Among clips of one length, texts of one length go together, which saves their padding.
         shuffled = np.lexsort((random.random(len(frames)), padded_lengths(tokens)))
         batches = group_by_length(frames[shuffled], config.batch_seconds * FRAMES_PER_SECOND)
-        for index, batch in enumerate(random.permutation(len(batches))):
+        for number, batch in enumerate(random.permutation(len(batches))):
             chosen = shuffled[batches[batch]]
             examples = list(map(example, chosen.tolist()))
             shard, budget = examples[group.shard], micro_batch_seconds * FRAMES_PER_SECOND
@@ -139,7 +139,7 @@ class TrainingSet(Dataset[LoadedStep]):
             micro_batches = [[shard[row] for row in part] for part in parts]
             rows = [placement.row for each in examples for placement in each.placements]
             seconds, count = float(self.seconds[rows].sum()), int(tokens[chosen].sum())
-            yield Step(number, index, len(batches), rows, seconds, count, micro_batches)
+            yield Step(epoch, number, len(batches), rows, seconds, count, micro_batches)
 
 
 def idle_batch(mels: int) -> Batch:

@@ -74,10 +74,10 @@ class Trainer:
         with closing(steps), stop_requests() as stop_requested:
             for loaded in steps:
                 step = loaded.step
-                before = step.epoch - 1 + step.index / step.steps_in_epoch
+                before = step.epoch - 1 + step.number / step.steps_in_epoch
                 midway, fraction, stop, save_due = self.group.maximum(
                     schedule.fraction(before + 0.5 / step.steps_in_epoch),
-                    schedule.fraction(step.epoch - 1 + (step.index + 1) / step.steps_in_epoch),
+                    schedule.fraction(step.epoch - 1 + (step.number + 1) / step.steps_in_epoch),
                     stop_requested.is_set(),
                     time.monotonic() - self.saved_at > SAVE_SECONDS,
                 )

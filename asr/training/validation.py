@@ -14,10 +14,9 @@ from asr.families.base import Features, SpeechModel
 from asr.features import FRAMES_PER_SECOND
 from asr.metrics.error_rate import ErrorRate
 from asr.metrics.scoring import score
-from asr.search.beam import looping_tail
 from asr.training.config import TrainingConfig
 from asr.training.distributed import ProcessGroup
-from asr.transcription.decoding import decode_features
+from asr.transcription.decoding import EncodedBatch
 from asr.transcription.options import resolve_options
 from asr.transcription.recognizer import Recognizer
 
@@ -62,11 +61,12 @@ def validate(
 def _transcribe(model: SpeechModel, valid: ValidationSet, group: ProcessGroup) -> dict[int, str]:
     """All that `asr evaluate` does: speech detection, each row's language, and fallback."""
     recognizer, utterances = Recognizer(model), valid.utterances
-    by_language = defaultdict(list)
+    by_language: defaultdict[str | None, list[int]] = defaultdict(list)
     for row in range(len(utterances))[group.shard]:
         language = valid.config.language or utterances[row].language
-        by_language[language if language and recognizer.knows_language(language) else None] += [row]
-    texts = {}
+        known = language if language and recognizer.knows_language(language) else None
+        by_language[known].append(row)
+    texts: dict[int, str] = {}
     for language, rows in by_language.items():
         clips = [utterances[row].clip for row in rows]
         results = zip(rows, recognizer.transcribe_each(clips, language=language), strict=True)
@@ -77,21 +77,19 @@ def _transcribe(model: SpeechModel, valid: ValidationSet, group: ProcessGroup) -
 def _decode_greedily(
     model: SpeechModel, valid: ValidationSet, group: ProcessGroup
 ) -> dict[int, str]:
-    """One quick attempt on cached features, with the CTC head's weight as at transcription."""
+    """One quick attempt on cached features, with transcription's CTC weight and loop cutting."""
     options, utterances = resolve_options(model, {"beam_size": 1}), valid.utterances
     frames = (np.array([row.duration for row in utterances]) * FRAMES_PER_SECOND).astype(np.int64)
-    texts = {}
+    texts: dict[int, str] = {}
     for rows in group_by_length(frames, BATCH_SECONDS * FRAMES_PER_SECOND)[group.shard]:
         loaded = zip(rows.tolist(), valid.cache.load([utterances[i] for i in rows]), strict=True)
         clips = {row: clip for row, clip in loaded if not isinstance(clip, AudioError)}
         if clips:
             log_mel, lengths = stack_frames(list(clips.values()), valid.config.most_frames)
             features = Features(log_mel.float().to(group.device), lengths)
-            results = decode_features(model, features, options)
-            texts |= dict(zip(clips, map(_without_loop, results), strict=True))
+            seconds = (lengths / FRAMES_PER_SECOND).tolist()
+            batch = EncodedBatch(model, features, options)
+            n_bests = batch.generate([options.language] * len(clips), seconds)
+            for row, (best, *_) in zip(clips, n_bests, strict=True):
+                texts[row] = model.tokenizer.decode(best.tokens)
     return texts
-
-
-def _without_loop(text: str) -> str:
-    """Transcription writes no runaway loop, and a few would outweigh all other errors."""
-    return text[: len(text) - looping_tail(list(map(ord, text)))]

@@ -4,6 +4,7 @@ import re
 import shutil
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,9 +13,13 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import asr
+from asr.corpus.feature_cache import FeatureCache
 from asr.corpus.manifest import write_manifest
-from asr.training import loop, validation
-from asr.training.validation import Validation
+from asr.families.loading import read_model
+from asr.training import loop
+from asr.training.config import TrainingConfig
+from asr.training.distributed import ProcessGroup
+from asr.training.validation import Validation, ValidationSet, validate
 
 
 def log_of(output):
@@ -185,10 +190,14 @@ def test_the_last_message_says_whether_the_model_is_undertrained(
     assert re.search(message, caplog.messages[-1])
 
 
-def test_a_runaway_loop_does_not_outweigh_the_rest_of_validation(
-    samples, tiny_settings, tmp_path, monkeypatch
-):
-    text = samples[0].text
-    monkeypatch.setattr(validation, "decode_features", lambda *_: [text + " ha" * 200])
-    asr.train(samples[1:3], tmp_path, valid=samples[:1], settings=tiny_settings(epochs=1))
-    assert 0 < log_of(tmp_path)[0]["valid_cer"] < 0.2
+def test_a_runaway_loop_does_not_outweigh_the_rest_of_validation(samples, tmp_path):
+    checkpoint = Path(__file__).parents[1] / "stored/checkpoint-1"
+    model = replace(read_model(checkpoint), ctc_transcribes=False)
+    output = model.network.decoder.output
+    output.bias = torch.nn.Parameter(torch.zeros(output.out_features), requires_grad=False)
+    output.bias[model.tokenizer.encode("e")] = 1e4
+    cache = FeatureCache(tmp_path, model.front_end.config.mels)
+    valid = ValidationSet(samples, cache, TrainingConfig(metric="cer"), needs_fallback=False)
+    result = validate(model, valid, ProcessGroup(torch.device("cpu")), epoch=1)
+    assert result.example[1] == "e"
+    assert result.scores["cer"] <= 1
