@@ -64,8 +64,8 @@ class Reader:
         # Each file is read once, as it may be a pipe.
         lines = {path: list(_lines(path)) for path, own in formats.items() if own != "manifest"}
         rows = {path: _manifest_rows(path) for path in formats if path not in lines}
-        if not self.file_format and set(formats.values()) == {"lines"}:
-            formats = dict.fromkeys(paths, self._format_with_ids(list(lines.values())) or "lines")
+        if not self.file_format:
+            formats |= self._formats_by_ids({p: lines[p] for p in paths if formats[p] == "lines"})
 
         def entries(path: Path, *fields: str) -> list[Entry]:
             if path in rows:
@@ -94,28 +94,35 @@ class Reader:
                     "from `asr prepare`, or --format kaldi if each line is an id and its words"
                 )
         told = [_FORMAT_OF_SUFFIX.get(path.suffix.lower()) for path in paths]
-        others = [given or "lines"] + ["ctm" if given == "stm" else given or "lines"] * len(
-            told[1:]
-        )
+        others = [given or "lines"] * len(paths)
+        if given == "stm":
+            others[1:] = ["ctm"] * (len(paths) - 1)
         if given and all(told):
             return others
         return [own or other for own, other in zip(told, others, strict=True)]
 
-    def _format_with_ids(self, files: list["_Lines"]) -> str | None:
+    def _formats_by_ids(self, files: dict[Path, "_Lines"]) -> dict[Path, str]:
         """Scored as words, ids would all be hits and quietly lower the error rate."""
-        for name, id_and_text in (("kaldi", _kaldi_parts), ("trn", _trn_parts)):
-            if all(
-                _has_ids(id_and_text(line) for _, line in file if line.strip()) for file in files
-            ):
-                self.notes.append(
-                    f"Each line has an id, so the files are read as {name}. "
-                    "If those are words, add --format lines."
-                )
-                return name
-        first_words = [[_kaldi_parts(line)[0] for _, line in file[:100]] for file in files]
-        if all(own[:3] in (["0", "1", "2"], ["1", "2", "3"]) for own in first_words):
+        formats = {}
+        for path, lines in files.items():
+            for name, id_and_text in (("trn", _trn_parts), ("kaldi", _kaldi_parts)):
+                if path not in formats and _has_ids(
+                    id_and_text(line) for _, line in _nist_lines(lines)
+                ):
+                    formats[path] = name
+        if formats and (plain := files.keys() - formats.keys()):
+            raise AsrError(
+                f"{min(formats)} has an id on each line, and {min(plain)} seems to have none; "
+                "give both ids or neither, or name their --format"
+            )
+        if formats:
+            read = ", ".join(f"{path} as {name}" for path, name in formats.items())
+            self.notes.append(
+                f"Each line has an id, so this reads {read}. If not, add --format lines."
+            )
+        elif files and all(map(_is_numbered, files.values())):
             self.notes.append("The lines seem to be numbered. If so, add --format kaldi.")
-        return None
+        return formats
 
     def _manifest_entries(
         self, path: Path, rows: list[tuple[dict[str, Any], "Row"]], fields: Sequence[str]
@@ -242,6 +249,10 @@ def _kaldi_parts(line: str) -> tuple[str, str]:
 def _trn_parts(line: str) -> tuple[str, str]:
     parts = _TRN_LINE.fullmatch(line)
     return (parts["id"], parts["text"]) if parts else ("", line)
+
+
+def _is_numbered(lines: _Lines) -> bool:
+    return [_kaldi_parts(line)[0] for _, line in lines[:3]] in (list("012"), list("123"))
 
 
 def _has_ids(ids_and_texts: Iterable[tuple[str, str]]) -> bool:

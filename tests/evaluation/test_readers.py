@@ -88,6 +88,11 @@ def test_blank_lines_at_the_end_change_nothing(read, ends):
     assert read("a\nb\n" + ends[0], "x\ny\n" + ends[1]) == [("a", "x"), ("b", "y")]
 
 
+def test_a_kaldi_file_matches_a_manifest_by_id(read):
+    rows = [{"id": "u1", "text": "a"}, {"id": "u2", "text": "b"}]
+    assert read(rows, "u2 y\nu1 x\n", (".jsonl", "")) == [("a", "x"), ("b", "y")]
+
+
 def test_a_blank_last_line_is_an_utterance_if_the_other_file_has_one(read):
     assert read("a\nb\n", "x\n\n\n") == [("a", "x"), ("b", "")]
     assert read("a\n\n", "x\ny\n") == [("a", "x"), ("", "y")]
@@ -105,6 +110,7 @@ def test_timed_words_go_to_their_segments_unless_ignored(read):
     ("reference", "hypothesis", "suffixes", "message"),
     [
         ("a\nb\n", "a\n", ("", ""), "2 references but 1 hypotheses"),
+        ("u1 a\nu2 b\n", "a\nb\n", ("", ""), "ref has an id on each line"),
         ("é".encode("cp1252"), "a", ("", ""), "not UTF-8"),
         ("a".encode("utf-16-le"), "a", ("", ""), "not UTF-8"),
         ("a (u)\nb (u)\n", "a (u)\n", TRN, "ref.trn:2: the id u is already used"),
