@@ -153,7 +153,7 @@ def find_gaps(result: DecodingResult) -> list[tuple[int, int]]:
         return []
     if not has_letters(result.text):
         return [(start, end) for start, end in window.passages.tolist() if window.speech_seconds]
-    is_speech = window.speech >= window.options.gap_threshold
+    is_speech = window.speech >= window.options.likely_threshold
     is_speech[: window.shared[0]] = is_speech[len(window) - window.shared[1] :] = False
     spoken = np.r_[0, np.cumsum(is_speech)] * FRAME_SECONDS
     tokens = (result.word_peaks / FRAME_SECONDS).astype(int).clip(max=len(window))

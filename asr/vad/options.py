@@ -17,7 +17,7 @@ class VadOptions:
     onset_threshold: float = 0.6
     faint_threshold: float = 0.12
     neg_threshold: float = 0.35  # Below it, a frame is part of a pause.
-    gap_threshold: float = 0.7  # Frames above it that get no text count as skipped speech.
+    likely_threshold: float = 0.7  # Frames above it that get no text count as skipped speech.
     certain_threshold: float = 0.92  # Music and noise seldom stay above it.
 
     # A run of frames above the first is speech if the detector's short memory passes the second,
@@ -25,6 +25,8 @@ class VadOptions:
     run_threshold: float = 0.3
     short_memory_threshold: float = 0.8
     long_memory_threshold: float = 0.9
+    # Where only the short memory was certain, it can say no more than this, and the model decides.
+    short_memory_ceiling: float = 0.82
 
     # The contrast of speech that is a little fainter than the noise, and of speech that stands out
     min_contrast: float = 1.35

@@ -6,6 +6,7 @@ Silero's own code takes one frame a call. Here a whole stretch goes through each
 import importlib.metadata
 from collections.abc import Iterable, Iterator
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import safetensors.torch
@@ -23,11 +24,17 @@ MARGIN = 64
 STRETCH_FRAMES = 1024
 # A long memory comes to take a steady run of like words for background, and a short one does not.
 SHORT_MEMORY_FRAMES, WARM_UP_FRAMES = 32, 4
-# The short memory counts where it passes its threshold in this many frames of a run, and the long
-# memory passed its own in this many, at most three seconds of such runs before.
-SHORT_RUN_FRAMES, LONG_RUN_FRAMES, CARRY_FRAMES = 3, 4, 94
+# The frames of a run that must pass a threshold to start speech, and to go on with it after a pause
+START_FRAMES, GO_ON_FRAMES, CARRY_FRAMES = 4, 3, 94
 # Sound with no louder peak within these frames is turned up, to a level that the models know.
 FAINT_PEAK, LEVEL_FRAMES, MOST_GAIN = 0.1, 31, 40
+
+
+class Carry(NamedTuple):
+    """What one stretch leaves to the next."""
+
+    last_speech: float = -np.inf  # The frame of the latest speech, counted from the next's start
+    ceiling: float = 0.0  # On what the short memory may say of speech that follows it
 
 
 class VoiceDetector(nn.Module):
@@ -77,7 +84,7 @@ def detect(
     blocks: Iterable[Floats], options: VadOptions = DEFAULT_VAD
 ) -> Iterator[tuple[Floats, Floats]]:
     """Each stretch of 16 kHz samples, with the probability of speech in each of its frames."""
-    margin, state, last_speech = np.zeros(MARGIN, np.float32), None, -np.inf
+    margin, state, carry = np.zeros(MARGIN, np.float32), None, Carry()
     for samples in _stretches(blocks, STRETCH_FRAMES * FRAME_LENGTH):
         # The last stretch is filled to a round length, as a CPU compiles its kernels for each.
         filling = np.zeros(-len(samples) % (SHORT_MEMORY_FRAMES * FRAME_LENGTH), np.float32)
@@ -87,7 +94,7 @@ def detect(
             opinions, state = _detector()(torch.from_numpy(_levelled(heard)), state)
         both = opinions.numpy()[:, : -(-len(samples) // FRAME_LENGTH)]
         long, short = _rescaled(both, options.threshold)
-        probabilities, last_speech = _combined(long, short, last_speech, options)
+        probabilities, carry = _combined(long, short, carry, options)
         yield samples, probabilities
 
 
@@ -106,20 +113,23 @@ def _rescaled(probabilities: Floats, threshold: float) -> Floats:
 
 
 def _combined(
-    long: Floats, short: Floats, last_speech: float, options: VadOptions
-) -> tuple[Floats, float]:
-    """A short memory takes notes of music for speech, so it counts only where speech goes on.
-
-    `last_speech` is the frame of the latest speech, counted from the start of these.
-    """
-    combined, either = long.copy(), np.maximum(long, short)
-    for start, end in runs(either > options.run_threshold):
-        if np.count_nonzero(long[start:end] > options.long_memory_threshold) >= LONG_RUN_FRAMES:
-            last_speech = end
-        passing = np.count_nonzero(short[start:end] > options.short_memory_threshold)
-        if start - last_speech <= CARRY_FRAMES and passing >= SHORT_RUN_FRAMES:
-            combined[start:end], last_speech = either[start:end], end
-    return combined, last_speech - len(combined)
+    long: Floats, short: Floats, carry: Carry, options: VadOptions
+) -> tuple[Floats, Carry]:
+    """A short memory takes notes of music for speech, so it counts only where speech goes on."""
+    last_speech, ceiling = carry
+    combined = long.copy()
+    for start, end in runs(np.maximum(long, short) > options.run_threshold):
+        by_long, by_short = long[start:end], short[start:end]
+        if start - last_speech > CARRY_FRAMES:
+            ceiling = 0.0
+        is_likely = by_long.max() > options.likely_threshold
+        if (by_long > options.long_memory_threshold).sum() >= START_FRAMES:
+            last_speech, ceiling = end, 1.0
+        elif is_likely and (by_short > options.certain_threshold).sum() >= START_FRAMES:
+            last_speech, ceiling = end, max(ceiling, options.short_memory_ceiling)
+        if ceiling and (by_short > options.short_memory_threshold).sum() >= GO_ON_FRAMES:
+            combined[start:end], last_speech = np.maximum(by_long, by_short.clip(max=ceiling)), end
+    return combined, Carry(last_speech - len(combined), ceiling)
 
 
 def _levelled(samples: Floats) -> Floats:
