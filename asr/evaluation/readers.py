@@ -94,7 +94,7 @@ class Reader:
                     "from `asr prepare`, or --format kaldi if each line is an id and its words"
                 )
         told = [_FORMAT_OF_SUFFIX.get(path.suffix.lower()) for path in paths]
-        others = [given or "lines"] * len(paths)
+        others: list[str] = [given or "lines"] * len(paths)
         if given == "stm":
             others[1:] = ["ctm"] * (len(paths) - 1)
         if given and all(told):
