@@ -12,7 +12,7 @@ from asr.metrics.counts import Integers, lengths_of
 if TYPE_CHECKING:
     import torch
 
-# Only the orders of magnitude matter. These are fitted to `scripts/benchmark_scoring.py --gpu`.
+# Only the orders of magnitude matter. These are fitted to `scripts/benchmarks/scoring.py --gpu`.
 _CPU_SECONDS_PER_CELL = 1.2e-9
 _CPU_SECONDS_PER_WORD = 8e-8
 _GPU_SECONDS_PER_CELL = 2.5e-11

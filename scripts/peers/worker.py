@@ -34,6 +34,7 @@ TranscribeAll = Callable[[list[np.ndarray], Request], list[str]]
 def load_asr(options: argparse.Namespace) -> TranscribeAll:
     import asr
 
+    asr.tune_process(threads=options.threads)
     model = asr.load(options.model, device="cpu", threads=options.threads)
 
     def transcribe_all(clips: list[np.ndarray], request: Request) -> list[str]:
@@ -96,7 +97,8 @@ def load_faster_whisper(options: argparse.Namespace) -> TranscribeAll:
 
 def load_espnet(options: argparse.Namespace) -> TranscribeAll:
     import torch
-    from train_espnet import log_mel_of, recognizer
+
+    from scripts.peers.train_espnet import log_mel_of, recognizer
 
     torch.set_num_threads(options.threads // options.streams)
     idle = SimpleQueue()

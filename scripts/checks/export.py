@@ -2,7 +2,7 @@
 
     pip install transformers faster-whisper
     asr export runs/mine --output exported
-    python scripts/check_export.py exported test.jsonl
+    python -m scripts.checks.export exported test.jsonl
 
 The long recording is the manifest's first clips with pauses between them. A clip is well timed if
 the segment that covers its middle holds most of its text.
@@ -102,6 +102,7 @@ def main() -> None:
     parser.add_argument("manifest", type=Path)
     parser.add_argument("--clips", type=int, default=100)
     options = parser.parse_args()
+    asr.tune_process()
     exact, default = (asr.load(options.model, device="cpu", exact=flag) for flag in (True, False))
     rows = read_manifest(options.manifest)[0][: options.clips]
     references = [getattr(row, reference_field(exact.model.task)) for row in rows]

@@ -1,8 +1,8 @@
 """The share of cues whose prepared span holds their own speech and none of their neighbours'.
 
-    python scripts/score_retiming.py episodes/truth.jsonl retimed.jsonl
+    python -m scripts.checks.retiming episodes/truth.jsonl retimed.jsonl
 
-`make_episodes.py` writes the truth. A cue that is not in the manifest counts as a miss.
+`data/make_episodes.py` writes the truth. A cue that is not in the manifest counts as a miss.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""ESPnet's side of benchmark_training.py, which runs this file in ESPnet's own environment.
+"""ESPnet's side of benchmarks/training.py, which runs this file in ESPnet's own environment.
 
 It leaves what `asr train` and `asr evaluate` leave: a row an epoch in OUTPUT/log.jsonl and, with
 --decode, OUTPUT/hypotheses.jsonl. The same command run again resumes.
@@ -115,7 +115,7 @@ def model_config(options: argparse.Namespace, train: list[dict]) -> dict:
         "dropout_rate": 0.1,
     }
     encoder = block | {"output_size": model["width"], "num_blocks": model["encoder_layers"]}
-    if model["encoder"] == "convolution":
+    if model["encoder"] == "conformer":
         # The cheapest Conformer, and the same block as ours.
         encoder |= {
             "macaron_style": False,
@@ -135,7 +135,7 @@ def model_config(options: argparse.Namespace, train: list[dict]) -> dict:
             "freq_mask_width_range": [0, 10],
             "time_mask_width_ratio_range": [0.0, 0.05],
         },
-        "encoder": {"convolution": "conformer", "transformer": "transformer"}[model["encoder"]],
+        "encoder": model["encoder"],
         "encoder_conf": encoder,
         "decoder": "transformer",
         "decoder_conf": block | {"num_blocks": model["decoder_layers"]},

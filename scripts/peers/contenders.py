@@ -8,21 +8,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import soundfile
-from measuring import Process
-from speech_sets import Speech
 
 from asr.audio import SAMPLE_RATE
+from scripts.measuring import Process
+from scripts.speech_sets import Speech
 
 OURS = "asr"
 
 
 def add_peer_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("corpora", type=Path, help="holds librispeech/ and long/")
-    parser.add_argument("--peer-python", type=Path, required=True)
+    parser.add_argument("--peer-python", type=Path, default=sys.executable)
     parser.add_argument(
-        "--peer-models", type=Path, required=True, help="holds SIZE/ from convert_for_peers.py"
+        "--peer-models", type=Path, default="peer-models", help="holds MODEL/ from the converters"
     )
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="use 1/N of the audio")
 
 
 @dataclass(frozen=True)
@@ -34,18 +35,15 @@ class Contender:
     folder: Path  # For its diagnostics, and the audio
 
     @classmethod
-    def whisper(
-        cls, name: str, size: str, options: argparse.Namespace, folder: Path
-    ) -> "Contender":
+    def of(cls, name: str, model: str, options: argparse.Namespace, folder: Path) -> "Contender":
         if name == OURS:
-            return cls(name, sys.executable, size, options.threads, folder)
-        model = options.peer_models / size / name
-        return cls(name, options.peer_python, model, options.threads, folder)
+            return cls(name, sys.executable, model, options.threads, folder)
+        converted = options.peer_models / model / name
+        return cls(name, options.peer_python, converted, options.threads, folder)
 
     def start(self, streams: int = 1) -> Process:
-        worker = Path(__file__).with_name("transcribe_worker.py")
         flags = "--threads", self.threads, "--streams", streams
-        return self.run(worker, self.name, self.model, *flags)
+        return self.run("-m", "scripts.peers.worker", self.name, self.model, *flags)
 
     def run(self, *arguments: object) -> Process:
         return Process([self.python, *arguments], self.folder / f"{self.name}.txt")

@@ -13,13 +13,14 @@ from statistics import median
 import numpy as np
 import torch
 import transformers
-from measuring import print_table
 
+import asr
 from asr.families.base import Features, SpeechModel
 from asr.families.whisper.convert import convert
 from asr.search.beam import SearchOptions, search
 from asr.search.scorers import BanTokens, DecoderScorer
 from asr.text.tokenizer import Tokenizer
+from scripts.measuring import print_table
 
 # Width, encoder layers, decoder layers and mels
 SHAPES = {"base": (512, 6, 6, 80), "small": (768, 12, 12, 80), "turbo": (1280, 32, 4, 128)}
@@ -35,6 +36,7 @@ def main() -> None:
     parser.add_argument("--sizes", nargs="+", choices=SHAPES, default=["base"])
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 32])
     options = parser.parse_args()
+    asr.tune_process()
     rows = []
     for size in options.sizes:
         model = random_whisper(*SHAPES[size])

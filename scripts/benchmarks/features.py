@@ -20,14 +20,14 @@ from pathlib import Path
 
 import psutil
 import soundfile
-import speech_sets
-from measuring import Cost, MemoryWatch, Process, print_table
-from server_client import Server, form, serving
-from speech_sets import Speech
 
 import asr
 from asr.audio import SAMPLE_RATE
 from asr.formats import FORMATS
+from scripts import speech_sets
+from scripts.benchmarks.server_client import Server, form, serving
+from scripts.measuring import Cost, MemoryWatch, Process, print_table
+from scripts.speech_sets import Speech
 
 GROWTH = 10  # From the small input to the large one
 SCORED_LINES_PER_CLIP = 1000
@@ -87,6 +87,7 @@ def command_costs(corpus: Corpus, flags: Sequence[str], *, is_small: bool) -> Co
     scoring = ["score", corpus / "references.txt", corpus / "hypotheses.txt"]
     training = ["--train", manifest, "--valid", manifest, "--epochs", EPOCHS]
     excerpt = ["--duration", 30 / GROWTH if is_small else 30]
+    drawing = ["-o", picture, "--overwrite"]
     commands: dict[str, list[object]] = {
         **{f"transcribe to {name}": [*transcribing, "-f", name] for name in RESPONSE_FORMATS},
         "transcribe to all formats": [*transcribing, "-f", "all", "-o", corpus / "formats"],
@@ -98,12 +99,12 @@ def command_costs(corpus: Corpus, flags: Sequence[str], *, is_small: bool) -> Co
         "score with a report": [*scoring, "--report", corpus / "report.html"],
         "prepare": ["prepare", corpus / "clips", "--output", corpus / "prepared.jsonl"],
         "train": ["train", *training, "--output", corpus / "run"],
-        "plot spectrogram": ["plot", "spectrogram", talk, "-o", picture, *flags],
-        "plot attention": ["plot", "attention", talk, *excerpt, "-o", picture, *flags],
+        "plot spectrogram": ["plot", "spectrogram", talk, *drawing, *flags],
+        "plot attention": ["plot", "attention", talk, *excerpt, *drawing, *flags],
     }
     if is_small:
-        commands["plot positions"] = ["plot", "positions", "-o", picture, flags[0]]
-        commands["plot curves"] = ["plot", "curves", corpus / "run", "-o", picture]
+        commands["plot positions"] = ["plot", "positions", *drawing, flags[0]]
+        commands["plot curves"] = ["plot", "curves", corpus / "run", *drawing]
         commands["--help"] = ["--help"]
     for feature, words in commands.items():
         command = Process([sys.executable, "-m", "asr", *words], corpus / "console.log")
@@ -158,6 +159,7 @@ def all_costs(corpora: dict[str, Corpus], model: str, folder: Path) -> Iterator[
     with serving(flags, folder) as server:
         for size, corpus in corpora.items():
             yield f"server, {size}", server_costs(corpus, server)
+    asr.tune_process()
     recognizer = asr.load(model)
     for size, corpus in corpora.items():
         yield f"Python, {size}", python_costs(corpus, recognizer)

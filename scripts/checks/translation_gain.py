@@ -1,7 +1,7 @@
 """How much better a model's translations score than the same translations in a shuffled order.
 
     asr evaluate test.jsonl --model runs/mine/model --output runs/mine/test
-    python scripts/score_gain.py runs/mine/test/hypotheses.jsonl
+    python -m scripts.checks.translation_gain runs/mine/test/hypotheses.jsonl
 
 Fluent text in the right language earns some chrF whatever was said. The gain is the part that
 comes from listening. With several files, each gain is also given as a share of the first.

@@ -1,12 +1,13 @@
-"""Convert a Whisper model for each peer of benchmark_transcription.py.
+"""Convert a Whisper model for each peer of benchmarks/transcription.py.
 
-Run it in the peers' environment:
+Run it in an environment of its own, as optimum holds transformers back:
 
-    pip install faster-whisper openvino-genai "optimum-intel[openvino]"
+    pip install faster-whisper openvino-genai "optimum-intel[openvino]" soundfile
     pip uninstall torchvision  # Only beside a CPU-only torch, where it fails to import.
-    python scripts/convert_for_peers.py openai/whisper-base MODELS/base CLIP...
+    python -m scripts.peers.convert_whisper openai/whisper-base MODELS/base --clips CLIP...
 
-The clips, a dozen or so like those to be transcribed, calibrate OpenVINO's int8 activations.
+The clips, a dozen or so at 16 kHz and like those to be transcribed, calibrate the int8 activations
+of `openvino-static`, which is not made without them.
 """
 
 import argparse
@@ -18,7 +19,7 @@ from pathlib import Path
 
 import nncf
 import openvino
-from faster_whisper import decode_audio
+import soundfile
 from transformers import WhisperFeatureExtractor
 
 ENCODER = "openvino_encoder_model.xml"
@@ -30,14 +31,15 @@ def main() -> None:
     )
     parser.add_argument("model", help="a Hugging Face id")
     parser.add_argument("output", type=Path, help="gets a folder for each peer")
-    parser.add_argument("clips", nargs="+")
+    parser.add_argument("--clips", nargs="+")
     options = parser.parse_args()
 
     export_to_ctranslate2(options.model, options.output / "faster-whisper")
     export_to_openvino(options.model, options.output / "openvino", "int8")
-    static = options.output / "openvino-static"
-    shutil.copytree(options.output / "openvino", static, dirs_exist_ok=True)
-    openvino.save_model(quantized_encoder(options.model, options.clips), static / ENCODER)
+    if options.clips:
+        static = options.output / "openvino-static"
+        shutil.copytree(options.output / "openvino", static, dirs_exist_ok=True)
+        openvino.save_model(quantized_encoder(options.model, options.clips), static / ENCODER)
 
 
 def export_to_ctranslate2(model: str, output: Path) -> None:
@@ -58,7 +60,7 @@ def quantized_encoder(model: str, clips: list[str]) -> openvino.Model:
     """The encoder with int8 activations too, as int8 weights alone still multiply in floats."""
     extract = WhisperFeatureExtractor.from_pretrained(model)
     features = [
-        extract(decode_audio(clip), sampling_rate=16_000, return_tensors="np").input_features
+        extract(soundfile.read(clip)[0], sampling_rate=16_000, return_tensors="np").input_features
         for clip in clips
     ]
     with tempfile.TemporaryDirectory() as folder:

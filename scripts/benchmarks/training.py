@@ -27,11 +27,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
-from measuring import Cost, Process, print_table
-
+import asr
 from asr.audio import SAMPLE_RATE, read_audio
 from asr.corpus.manifest import Utterance, read_manifest, write_manifest
-from asr.metrics.scoring import score
+from scripts.measuring import Cost, Process, print_table
 
 # Our defaults, and the optimizer and learning rate that ESPnet has.
 OUR_SETTINGS = {"asr": [], "asr-adamw": ["optimizer.kind=adamw", "optimizer.learning_rate=0.001"]}
@@ -64,7 +63,7 @@ class Run:
         self._execute(
             [
                 *(sys.executable, "-m", "asr", "evaluate", self.folder / "valid.jsonl"),
-                *("--model", self.output / "model", "--output", self.output),
+                *("--model", self.output / "model", "--output", self.output, "--overwrite"),
                 *("--beam-size", 10, "--device", "cpu", "--threads", self.options.threads),
             ]
         )
@@ -82,7 +81,7 @@ class Run:
             command += [f"--set=batch_seconds={BATCH_SECONDS}"]
             command += [f"--set={setting}" for setting in OUR_SETTINGS[self.side]]
         else:
-            command = [options.espnet_python, Path(__file__).with_name("train_espnet.py")]
+            command = [options.espnet_python, "-m", "scripts.peers.train_espnet"]
             command += ["--model", json.dumps(model), "--batch-seconds", BATCH_SECONDS]
             command += ["--bfloat16"] if options.espnet_bfloat16 else []
         return [
@@ -140,7 +139,7 @@ def compare_accuracy(options: argparse.Namespace) -> None:
             run.decode()
         rows = run.rows("hypotheses.jsonl")
         references, hypotheses = ([row[key] for row in rows] for key in ("text", "pred_text"))
-        errors = score(references, hypotheses, metric="cer", normalize="none")
+        errors = asr.score(references, hypotheses, metric="cer", normalize="none")
         epochs = run.rows("log.jsonl")[-1]["epoch"]
         table.append({"toolkit": side, "epochs": str(epochs), "CER": f"{100 * errors.rate:.2f}"})
     print_table(table)
@@ -175,7 +174,7 @@ def parse_arguments() -> argparse.Namespace:
     shared.add_argument("--train", type=Path, required=True, help="a manifest")
     shared.add_argument("--valid", type=Path, required=True, help="a manifest")
     shared.add_argument("--espnet-python", type=Path, required=True)
-    shared.add_argument("--encoder", choices=("convolution", "transformer"), default="convolution")
+    shared.add_argument("--encoder", choices=("conformer", "transformer"), default="conformer")
     shared.add_argument("--threads", type=int, default=2)
     shared.add_argument("--only", choices=SIDES)
     shared.add_argument(

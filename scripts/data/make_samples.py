@@ -3,7 +3,7 @@
 Run it in an environment of its own, as Piper is no dependency of the package:
 
     pip install piper-tts huggingface_hub soundfile soxr
-    python scripts/make_samples.py data
+    python -m scripts.data.make_samples data
 """
 
 import argparse

@@ -23,13 +23,12 @@ from statistics import median
 
 import numpy as np
 import soundfile
-from measuring import print_table
-from server_client import Server, form, serving
 
 import asr
 from asr.audio import SAMPLE_RATE, measure_duration, read_audio
 from asr.corpus.manifest import read_manifest
-from asr.formats import render
+from scripts.benchmarks.server_client import Server, form, serving
+from scripts.measuring import print_table
 
 SHARES = {"short": 78, "long": 1, "corrupt": 10, "dropped in upload": 5, "dropped waiting": 6}
 FORMATS = ("json", "text", "srt", "vtt", "verbose_json", "stream")
@@ -67,7 +66,7 @@ def compare_throughput(
 
 def is_right(answer: str, format: str, transcript: asr.Transcript) -> bool:
     if format in ("text", "srt", "vtt"):
-        return answer == render(transcript, format)
+        return answer == asr.render(transcript, format)
     last_object = answer.strip().split("\n")[-1].removeprefix("data: ")
     return json.loads(last_object).get("text") == transcript.text
 
@@ -150,6 +149,7 @@ def main() -> None:
 
     paths = sorted({row.clip.path for row in read_manifest(options.manifest)[0]})
     paths = random.Random(0).sample(paths, min(options.clips, len(paths)))
+    asr.tune_process(threads=options.threads)
     recognizer = asr.load(options.model, threads=options.threads, exact=options.exact)
     given = {name: getattr(options, name) for name in ("model", "language", "threads")}
     flags = [f"--{name}={value}" for name, value in given.items() if value is not None]

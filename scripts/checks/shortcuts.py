@@ -4,17 +4,16 @@ LibriSpeech is scored by WER under Whisper's English normalizer. Common Voice is
 rate, which counts Chinese and Japanese by character, with the two Chinese scripts as one. The
 language is given unless --detect is. The texts are kept in OUTPUT, and only those that are not
 there yet are made, so that the slow reference path can be run once, or on another device.
+A language that a model lacks is skipped, and is then no part of its Common Voice rate.
 """
 
 import argparse
 import json
 from pathlib import Path
 
-import speech_sets
-from measuring import print_table
-
 import asr
-from asr.metrics.counts import ErrorCounts
+from scripts import speech_sets
+from scripts.measuring import print_table
 
 LIBRISPEECH = "LibriSpeech"
 PATHS = ("exact", "default")
@@ -22,6 +21,7 @@ PATHS = ("exact", "default")
 
 def main() -> None:
     options = parse_arguments()
+    asr.tune_process()
     sets = {LIBRISPEECH: speech_sets.librispeech(options.corpora / "librispeech")}
     for folder in sorted((options.corpora / "common-voice").iterdir()):
         sets[folder.name] = speech_sets.common_voice(folder)
@@ -32,8 +32,7 @@ def main() -> None:
     for model in options.models:
         for path in options.paths:
             texts = transcribe(model, path, sets, options)
-            counts = {name: errors(name, clips, texts) for name, clips in groups.items()}
-            rates = {name: f"{100 * own.rate:.2f}" for name, own in counts.items()}
+            rates = {name: error_rate(name, clips, texts) for name, clips in groups.items()}
             rows.append({"model": Path(model).name, "path": path} | rates)
     print_table(rows)
 
@@ -47,19 +46,29 @@ def transcribe(
     for name, clips in sets.items():
         if waiting := [clip for clip in clips if clip.name not in texts]:
             recognizer = recognizer or asr.load(model, device=options.device, exact=path == "exact")
-            language = None if options.detect else "en" if name == LIBRISPEECH else name[:2]
-            results = recognizer.transcribe_all([c.samples for c in waiting], language=language)
+            language = "en" if name == LIBRISPEECH else name[:2]
+            if not recognizer.knows_language(language):
+                continue
+            samples = [clip.samples for clip in waiting]
+            results = recognizer.transcribe_all(
+                samples, language=None if options.detect else language
+            )
             texts |= {clip.name: own.text for clip, own in zip(waiting, results, strict=True)}
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(json.dumps(texts))
     return texts
 
 
-def errors(name: str, clips: list[speech_sets.Speech], texts: dict[str, str]) -> ErrorCounts:
+def error_rate(name: str, clips: list[speech_sets.Speech], texts: dict[str, str]) -> str:
+    clips = [clip for clip in clips if clip.name in texts]
+    if not clips:
+        return ""
     pair = [clip.text for clip in clips], [texts[clip.name] for clip in clips]
     if name == LIBRISPEECH:
-        return asr.score(*pair, metric="wer", normalize="english")
-    return asr.score(*pair, metric="mer", fold_chinese=True)
+        errors = asr.score(*pair, metric="wer", normalize="english")
+    else:
+        errors = asr.score(*pair, metric="mer", fold_chinese=True)
+    return f"{100 * errors.rate:.2f}"
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -7,9 +7,9 @@ rates are pooled over them. Warm rows are timed from samples to text, and cold r
 of a process to its end, with whatever it keeps on disk already there.
 
 `openvino` and `faster-whisper` have int8 weights. `openvino-static` has calibrated int8
-activations in its encoder as well, which trades some accuracy for speed. convert_for_peers.py
+activations in its encoder as well, which trades some accuracy for speed. peers/convert_whisper.py
 says how to set up their environment, and makes their models. The character models are those that
-`benchmark_training.py accuracy` leaves.
+`benchmarks/training.py accuracy` leaves.
 """
 
 import argparse
@@ -21,13 +21,12 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-import speech_sets
-from contenders import OURS, Contender, add_peer_arguments
-from measuring import print_table
-from speech_sets import Speech
-
 import asr
 from asr.corpus.manifest import read_manifest
+from scripts import speech_sets
+from scripts.measuring import print_table
+from scripts.peers.contenders import OURS, Contender, add_peer_arguments
+from scripts.speech_sets import Speech
 
 ROUNDS = 3
 LONG_SECONDS = 600
@@ -66,7 +65,7 @@ def main() -> None:
 
 def plan(options: argparse.Namespace, folder: Path) -> Iterator[Work]:
     def whisper(size: str, *peers: str) -> list[Contender]:
-        return [Contender.whisper(name, size, options, folder) for name in (OURS, *peers)]
+        return [Contender.of(name, size, options, folder) for name in (OURS, *peers)]
 
     if run := options.character_run:
         rows, _ = read_manifest(run / "valid.jsonl")

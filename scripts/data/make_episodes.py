@@ -1,8 +1,8 @@
 """Join a manifest's utterances into episodes with music and badly timed subtitles.
 
-    python scripts/make_episodes.py train.jsonl --output episodes
+    python -m scripts.data.make_episodes train.jsonl --output episodes
     asr prepare episodes/media --task translate --output retimed.jsonl
-    python scripts/score_retiming.py episodes/truth.jsonl retimed.jsonl
+    python -m scripts.checks.retiming episodes/truth.jsonl retimed.jsonl
 
 `media/` gets the recordings and the translations as SRT, `reference/` the subtitles as they should
 be, `clean.jsonl` the same clips uncut and without transcripts, and `truth.jsonl` the time of each
