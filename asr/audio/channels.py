@@ -35,8 +35,8 @@ SILENT_POWER = 1e-11  # Of a bin, a little above the rounding of 16-bit samples
 ECHO_FRAMES = 16
 # Crosstalk is stronger at some frequencies than at others, by up to this much.
 CROSSTALK_MARGIN_DB = 8
-# It also varies this much over time.
-CROSSTALK_SPREAD_DB = 15
+# A channel's own speaker only adds to the leak, which so shows where the channel is quietest.
+LEAK_QUANTILE = 0.05
 # A frame has its own speaker if crosstalk leaves this share of its power unexplained...
 MIN_OWN_SHARE = 0.3
 # ...and if it is not this far below the crosstalk around it, like the noise between two words.
@@ -93,15 +93,19 @@ class StereoImage:
 
     def crosstalk(self) -> tuple[float, float]:
         """For each channel of a call, the share of the other's power that leaks into it."""
-        peaks = np.concatenate([_running_max(power, ECHO_FRAMES, 1) for power in self.powers])
+        # Each frame's power, and the highest that could be its echo.
+        power = np.concatenate([block[:-ECHO_FRAMES] for block in self.powers])
+        echo = np.concatenate(
+            [_running_max(block, 1, ECHO_FRAMES)[:-ECHO_FRAMES] for block in self.powers]
+        )
+        if not len(power):
+            return 0.0, 0.0
         shares = []
         for own, balance in enumerate((self._balance() or 1.0) ** np.array([1, -1])):
-            mine, theirs = peaks[:, own], peaks[:, 1 - own]
+            theirs = power[:, 1 - own]
             is_loud = theirs >= np.quantile(theirs, 0.95) / 10
-            # Its own speaker only adds to it, so the leak shows where it is quiet. If it is at
-            # times far quieter still, that was not a leak but two people who both talk all along.
-            lowest, low = np.quantile(mine[is_loud] / theirs[is_loud], [0.03, 0.25])
-            share = min(low, lowest * 10 ** (CROSSTALK_SPREAD_DB / 10))
+            share = np.quantile(echo[is_loud, own] / theirs[is_loud], LEAK_QUANTILE)
+            # Anything stronger is not a leak, but two people who both talk all along.
             shares.append(float(share) if share < balance * 10 ** (-VALLEY_DB / 20) else 0.0)
         return shares[0], shares[1]
 

@@ -100,7 +100,7 @@ def check_sample_rate(rate: float, name: object) -> None:
     """Resampling from a few hertz would turn a small file into weeks of audio."""
     if not limits.LOWEST_SAMPLE_RATE <= rate <= limits.HIGHEST_SAMPLE_RATE:
         raise AudioError(
-            f"{name}: a sample rate of {rate} Hz is outside the limits of "
+            f"{name}: a sample rate of {rate:.0f} Hz is outside the limits of "
             f"{limits.LOWEST_SAMPLE_RATE:,} to {limits.HIGHEST_SAMPLE_RATE:,} Hz"
         )
 

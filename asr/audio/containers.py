@@ -53,6 +53,21 @@ class _File(io.FileIO):
             return -1
 
 
+class _EndlessWav(_File):
+    """States its size as unknown. FFmpeg would look for more chunks among the samples."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(os.fspath(path))
+        self.size_position = framing.wav_size_position(path)
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        start = self.size_position - self.tell()
+        content = bytearray(super().read(size))
+        for index in range(max(start, 0), min(start + 4, len(content))):
+            content[index] = 0xFF
+        return bytes(content)
+
+
 @contextmanager
 def open_file(path: File) -> Iterator[InputContainer]:
     options = {"ignore_length": "1"} if framing.wav_outruns_its_header(path) else {}
@@ -67,7 +82,10 @@ def _opened(path: File, options: dict[str, str]) -> Iterator[tuple[InputContaine
     """The container, and the byte at which FFmpeg stopped looking for tracks."""
     with ExitStack() as opened:
         try:
-            file = _File(os.fspath(path)) if isinstance(path, Path) else open_bytes(path)
+            if not isinstance(path, Path):
+                file = open_bytes(path)
+            else:
+                file = _EndlessWav(path) if "ignore_length" in options else _File(os.fspath(path))
             opened.enter_context(file)
             container = av.open(file, "r", options=CONFINEMENT | options, **ANY_TAGS)
         except READ_ERRORS as error:

@@ -41,6 +41,8 @@ PREROLL_SECONDS = 0.5
 FORMATS_THAT_STATE_LENGTH = {"mov", "matroska", "flac", "aiff", "mp3"}
 # MP3 files that were joined end to end have tags among their frames.
 TAGS = (b"ID3", b"TAG", b"APETAGEX", b"LYRICS")
+# FFmpeg seeks in G.722 by a bit rate that is often stated wrongly, and loses count of FLAC in Ogg.
+UNSEEKABLE = {("wav", "g722"), ("ogg", "flac")}
 # Fewer stray bytes than this at the end of a file cannot have been sound.
 MIN_FRAME_BYTES = 8
 # -60 dBFS: above dither and an unused input's hiss, and below the faintest speech.
@@ -210,14 +212,11 @@ class _Reader:
         # In Ogg files that were joined end to end, each part's timestamps start anew.
         if seconds <= 0 or (is_chained and not framing.holds_one_track(self.path)):
             return packets
-        if self.format == "wav" and stream.codec_context.name == "g722":
-            # FFmpeg seeks by the header's bit rate, which for G.722 is often twice the real one.
+        if (self.format, stream.codec_context.name) in UNSEEKABLE:
             packets = dropwhile(lambda packet: (as_piece(packet).timestamp or 0) < seconds, packets)
         else:
-            # FLAC in Ogg has no true timestamps until the end of the page where a seek lands.
-            lead = 2 if (self.format, stream.codec_context.name) == ("ogg", "flac") else 0
             try:
-                _seek(container, stream, seconds - lead)
+                _seek(container, stream, seconds)
             except READ_ERRORS:
                 return None
         first = next(packets, None)

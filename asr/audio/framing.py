@@ -113,6 +113,13 @@ def loses_sync(path: File, start: int, end: int) -> bool:
     )
 
 
+def wav_size_position(path: File) -> int:
+    """Where the header states the size of the samples."""
+    with open_bytes(path) as file:
+        data = _wav_data(file)
+    return data[0] - 4 if data else 4
+
+
 def _wav_data(file: BinaryIO) -> tuple[int, int, int] | None:
     """Where the samples start, their stated size, and the bytes in a second."""
     file.seek(12)

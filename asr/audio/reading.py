@@ -148,7 +148,9 @@ def _mention_other_tracks(file: File) -> None:
     )
 
 
-def channel_count(recording: Recording) -> int:
+def channel_count(source: AudioSource) -> int:
+    """How many channels the chosen track has."""
+    recording = as_recording(source)
     content = recording.content
     if isinstance(content, Waveform):
         return content.samples.shape[1]
@@ -193,7 +195,8 @@ def _mono(recording: Recording) -> Iterator[Block]:
     channel = recording.channel
     if channel is None:
         return ((channels.mixed_down(block), rate) for block, rate in _blocks(recording))
-    if not 0 <= channel < (count := channel_count(recording)):
+    count = channel_count(recording)
+    if not 0 <= channel < count:
         has = "only one channel" if count == 1 else f"only channels 0 to {count - 1}"
         raise AudioError(f"{recording}: has no channel {channel}, counting from 0; it has {has}")
     if recording.crosstalk:

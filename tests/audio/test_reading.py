@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from asr.audio import SAMPLE_RATE, Clip, measure_duration, read_audio, stream_audio
+from asr.audio import SAMPLE_RATE, Clip, measure_duration, read_audio, stated_duration, stream_audio
 from asr.errors import AudioError
 
 CODECS = {
@@ -277,3 +277,64 @@ def test_a_tag_that_is_not_utf8_does_not_stop_a_file_from_being_read(tmp_path):
         container.mux([*stream.encode(frame), *stream.encode()])
     path.write_bytes(path.read_bytes().replace(b"cafe au", "café au".encode("latin-1")))
     assert len(read_audio(path)) == 16_000
+
+
+@pytest.mark.parametrize("size", [0xFFFFFFFF, 0x7FFFFFFF, 3_072_000])
+def test_a_wav_of_over_4_gib_is_read_to_its_end(tmp_path, size):
+    """The file is sparse. The last size is what is left of the real one in 32 bits."""
+    path, rate = tmp_path / "a.wav", 192_000
+    soundfile.write(path, np.zeros((0, 8)), rate, "PCM_16")
+    with path.open("r+b") as file:
+        file.seek(40)
+        file.write(struct.pack("<I", size))
+        file.seek(44 + 1500 * rate * 16)
+        file.write(np.repeat(sweep(2, rate) * 2**15, 8).astype("<i2").tobytes())
+    assert_same_sound(read_audio(Clip(path, 1500)), sweep(2))
+    assert stated_duration(path) == pytest.approx(1502, abs=0.01)
+
+
+def test_a_wav_whose_recorder_crashed_is_read_past_its_stated_size(tmp_path):
+    path = write(tmp_path / "a.wav", 3)
+    data = bytearray(path.read_bytes())
+    data[40:44] = struct.pack("<I", 48_000)
+    path.write_bytes(data)
+    assert_same_sound(read_audio(path), sweep(3))
+    assert measure_duration(path) == 3
+
+
+def test_a_large_chunk_after_a_wavs_samples_is_not_sound(tmp_path):
+    path = write(tmp_path / "a.wav", 1)
+    path.write_bytes(path.read_bytes() + b"id3 " + struct.pack("<I", 90_000) + b"x" * 90_000)
+    assert_same_sound(read_audio(path), sweep(1))
+
+
+@pytest.mark.parametrize("name", ["a.mp3", "-write_xing 0 a.mp3", "a.aac", "a.ac3", "a.ts"])
+def test_padding_after_the_last_frame_is_not_damage(ffmpeg, name):
+    whole = ffmpeg(f"-t 2 -i speech.wav -ar 48000 {name}").read_bytes()
+    count = len(read_audio(whole))
+    for padding in (b"\0", b"\n", bytes(5000), b"<html></html>" * 40):
+        assert len(read_audio(whole + padding)) == pytest.approx(count, abs=512)
+
+
+@pytest.mark.parametrize("name", ["a.aac", "a.ac3"])
+def test_bare_frames_that_end_inside_one_are_cut_off(ffmpeg, name):
+    path = ffmpeg(f"-t 3 -i speech.wav -ar 48000 {name}")
+    os.truncate(path, path.stat().st_size // 2 + 77)
+    assert "cut off" in read_until_error(path)[1]
+
+
+@pytest.mark.parametrize("codec", ["gsm_ms -ar 8000", "g722", "g726 -ar 8000", "adpcm_ima_wav"])
+def test_a_telephone_wav_is_measured_and_cut_like_any_other(ffmpeg, codec):
+    path = ffmpeg(f"-i speech.wav -c:a {codec} a.wav")
+    assert measure_duration(path) == pytest.approx(12, abs=0.15)
+    expected = read_audio(path)[9 * SAMPLE_RATE : 11 * SAMPLE_RATE]
+    assert_same_sound(read_audio(Clip(path, 9, 2)), expected)
+
+
+@pytest.mark.parametrize("container", ["WAV", "AIFF", "AU"])
+@pytest.mark.parametrize("rate", [1, 10_000_000])
+def test_an_absurd_sample_rate_is_refused_with_the_limit(tmp_path, container, rate):
+    soundfile.write(tmp_path / "a.wav", np.zeros(100_000), rate, format=container)
+    for read in (read_audio, measure_duration):
+        with pytest.raises(AudioError, match=f"a.wav: .* {rate} Hz .* 1,000 to 768,000 Hz"):
+            read(tmp_path / "a.wav")
