@@ -24,7 +24,7 @@ BAND = slice(round(200 * FRAME_SECONDS), round(3400 * FRAME_SECONDS))
 MAX_DIFFERENCE_DB = 60
 # A call has a valley this wide between its speakers' level differences. A narrower one would split
 # stereo in which each voice is clearly heard on both sides, and write it twice.
-VALLEY_DB = 20
+VALLEY_DB, CENTRE_DB = 20, 2
 # Shares of the sound: the most in that valley, and the least on either side of it.
 MAX_VALLEY_SHARE, MIN_SPEAKER_SHARE = 0.2, 0.005
 # A speaker rises this far above the channel's own noise, for this long in all. Hum does not.
@@ -89,7 +89,7 @@ class StereoImage:
         middle = slice(MAX_DIFFERENCE_DB - VALLEY_DB // 2, MAX_DIFFERENCE_DB + VALLEY_DB // 2)
         if self.histogram[middle].sum() <= 0.7 * self.histogram.sum():
             return False
-        return _seconds(_is_active(np.concatenate(self.powers)).any(1)) > 5
+        return _seconds(_is_active(np.concatenate(self.powers)).max(1)) > 5
 
     def crosstalk(self) -> tuple[float, float]:
         """For each channel of a call, the share of the other's power that leaks into it."""
@@ -119,6 +119,9 @@ class StereoImage:
         fits = (np.minimum(left, right) > MIN_SPEAKER_SHARE) & (valley < MAX_VALLEY_SHARE)
         # A valley is lower than both sides, and the tail of a single peak is not.
         fits &= valley < np.minimum(left, right)
+        # It must take in the centre, or a voice there and an instrument on one side would pass.
+        edges = np.arange(len(valley)) - MAX_DIFFERENCE_DB
+        fits &= (edges < -CENTRE_DB) & (edges + VALLEY_DB >= CENTRE_DB)
         if not fits.any():
             return None
         deepest = np.argmin(np.where(fits, valley, 1))

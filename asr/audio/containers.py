@@ -222,7 +222,8 @@ def _followed(
             parallel |= met
             yield packet
     if format_of(container) == "mpegts":
-        yield from _continuation(path, stream, position + 1, min(end, container.size), parallel)
+        end = min(end, container.size or 0)
+        yield from _continuation(path, stream, position + 1, end, parallel)
 
 
 def _continuation(

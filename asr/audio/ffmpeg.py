@@ -38,7 +38,7 @@ from asr.errors import AudioError
 # Lossy codecs need some audio before a seek's target to decode it properly.
 PREROLL_SECONDS = 0.5
 # For other formats, FFmpeg estimates the length.
-FORMATS_THAT_STATE_LENGTH = {"mov", "matroska", "flac", "aiff", "mp3"}
+FORMATS_THAT_STATE_LENGTH = {"mov", "matroska", "flac", "aiff"}
 # MP3 files that were joined end to end have tags among their frames.
 TAGS = (b"ID3", b"TAG", b"APETAGEX", b"LYRICS")
 # FFmpeg seeks in G.722 by a bit rate that is often stated wrongly, and loses count of FLAC in Ogg.
@@ -253,16 +253,19 @@ class _Reader:
                     yield packet
         except READ_ERRORS:
             end = (last_packet.pos or 0) + last_packet.size if last_packet else 0
-            if not 0 <= container.size - end < MIN_FRAME_BYTES:
+            if not 0 <= (container.size or 0) - end < MIN_FRAME_BYTES:
                 self._note_damage()
-        if self.format == "mp3" and not framing.mp3_states_its_length(self.path):
-            rate = stream.codec_context.sample_rate
-            is_cut_off = framing.is_partial_mp3_frame(bytes(last_packet or b""), rate)
+        if self.format == "mp3":
+            rate = stream.codec_context.sample_rate or 1
+            if frames := framing.mp3_stated_frames(self.path):
+                # Padding has timestamps too, and misleads FFmpeg's idea of the length.
+                stated_seconds = frames * (1152 if rate >= 32_000 else 576) / rate
+                is_cut_off = self.last_timestamp < stated_seconds - SLACK_SECONDS
+            else:
+                is_cut_off = framing.is_partial_mp3_frame(bytes(last_packet or b""), rate)
         elif self.format in {"ac3", "eac3"}:
             is_cut_off = framing.is_partial_ac3_frame(bytes(last_packet or b""), usual_size)
         else:
-            if self.format == "mp3":  # Padding has timestamps too, so only decoded sound counts.
-                furthest_seconds = self.last_timestamp
             stated_seconds = (container.duration or 0) / av.time_base
             is_stated = self.format in FORMATS_THAT_STATE_LENGTH
             is_cut_off = is_stated and furthest_seconds < stated_seconds - SLACK_SECONDS

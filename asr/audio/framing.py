@@ -75,14 +75,17 @@ def is_one_ogg_stream(file: BinaryIO) -> bool:
     return first[14:18].startswith(last[14:18])
 
 
-def mp3_states_its_length(path: File) -> bool:
+def mp3_stated_frames(path: File) -> int | None:
     """Without a Xing, Info or VBRI frame, FFmpeg guesses the length from the first bit rates."""
     with open_bytes(path) as file:
         tag = file.read(10)
         tag_size = sum(byte << 7 * place for place, byte in enumerate(reversed(tag[6:])))
         file.seek(10 + tag_size if tag.startswith(b"ID3") else 0)
-        frame = file.read(64)
-    return any(mark in frame for mark in (b"Xing", b"Info", b"VBRI"))
+        frame = file.read(80)
+    for mark, distance in ((b"Xing", 8), (b"Info", 8), (b"VBRI", 14)):
+        if (position := frame.find(mark, 0, 64)) >= 0:
+            return int.from_bytes(frame[position + distance : position + distance + 4])
+    return None
 
 
 def is_partial_mp3_frame(frame: bytes, rate: int) -> bool:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Any, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,7 +78,7 @@ def as_recording(source: AudioSource, sample_rate: float | None = None) -> Recor
         case (samples, Real() as rate) | (Real() as rate, samples) if hasattr(samples, "__len__"):
             return Recording(_waveform(samples, rate))
     if hasattr(source, "get_all_samples"):
-        decoded = source.get_all_samples()
+        decoded = cast(Decoder, source).get_all_samples()
         return Recording(_waveform(decoded.data, decoded.sample_rate))
     if hasattr(source, "read"):
         return Recording(_from_file_object(source))

@@ -45,6 +45,7 @@ ORDINARY = {
     "one silent": lambda voices: voices.sum(0) * [[1], [0]],
     "one a faint copy": lambda voices: voices.sum(0) * [[0.05], [1]],
     "panned": lambda voices: voices + 0.4 * voices[::-1],
+    "one in the centre": lambda voices: np.stack([voices[0], voices.sum(0)]),
     "spaced microphones": in_a_room,
     "5.1": lambda voices: np.pad(voices, ((0, 4), (0, 0))),
     "mono": lambda voices: voices.sum(0),

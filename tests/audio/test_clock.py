@@ -12,12 +12,12 @@ PICTURE = "-f lavfi -i color=s=32x32:r=25:d=50"
 
 def assert_heard(samples, part, seconds, tolerance=0.03):
     """`part` is in `samples` at this time. An encoder's delay is within the default tolerance."""
-    start = max(0, round((seconds - 0.2) * SAMPLE_RATE))
-    around = samples[start : start + len(part) + round(0.4 * SAMPLE_RATE)]
+    start, margin = round(seconds * SAMPLE_RATE), SAMPLE_RATE // 5
+    around = np.pad(samples[: start + len(part) + margin], (margin, 0))[start:]
     size = len(around) + len(part)
     likeness = np.fft.irfft(np.fft.rfft(around, size) * np.fft.rfft(part, size).conj(), size)
     assert likeness.max() > 0.7 * np.dot(part, part) > 0
-    assert (start + likeness.argmax()) / SAMPLE_RATE == pytest.approx(seconds, abs=tolerance)
+    assert abs(likeness.argmax() - margin) / SAMPLE_RATE <= tolerance
 
 
 def between(samples, start, end):
