@@ -30,6 +30,7 @@ __all__ = [
     "fill_tiers",
     "load",
     "prepare",
+    "read_settings",
     "render",
     "score",
     "score_files",
@@ -58,6 +59,7 @@ _HOMES = {
     "asr.metrics.translation": ["TranslationScore"],
     "asr.server.serving": ["serve"],
     "asr.preparation": ["PreparedCorpus", "prepare"],
+    "asr.training.config": ["read_settings"],
     "asr.training.train": ["train"],
     "asr.transcription.recognizer": ["Recognizer", "load"],
     "asr.transcription.transcript": [
@@ -88,6 +90,7 @@ if TYPE_CHECKING:
     from asr.metrics.translation import TranslationScore
     from asr.preparation import PreparedCorpus, prepare
     from asr.server.serving import serve
+    from asr.training.config import read_settings
     from asr.training.train import train
     from asr.transcription.recognizer import Recognizer, load
     from asr.transcription.transcript import Alternative, Segment, Span, Transcript, Update, Word

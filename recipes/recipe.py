@@ -2,18 +2,32 @@
 
 import argparse
 import csv
+import json
+import logging
 import shutil
-import signal
-import subprocess
 import sys
 import tarfile
 import tempfile
 import urllib.request
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-# A part is a folder that `asr prepare` can read, or rows with `audio` and `text` among their keys.
+import asr
+
+# A part is a folder that `asr.prepare` can read, or rows with `audio` and `text` among their keys.
 Part = Path | Sequence[Mapping[str, str]]
+
+# The settings that `asr train` has a flag for
+SETTING_FLAGS = {
+    "--task": {"choices": ["transcribe", "translate"]},
+    "--from": {"dest": "start_from", "metavar": "MODEL"},
+    "--keep-decoder": {"action": "store_true", "default": None},
+    "--frozen-layers": {"type": int},
+    "--language": {},
+    "--epochs": {"type": int},
+    "--max-minutes": {"type": float},
+}
 
 
 def run(
@@ -29,40 +43,68 @@ def run(
     divides a corpus into train, valid and test, in that order, and any further test sets.
     Without `metrics`, they are scored by those usual for the model's task.
     """
-    arguments, training_options = parser(script, config, bool(download)).parse_known_args()
-    try:
+    arguments = parser(script, config, bool(download)).parse_args()
+    with reporting():
+        settings = training_settings(arguments)
         corpus = arguments.corpus or download(arguments.output / "download")
         manifests = prepare(corpus, parts(corpus), arguments.output)
-    except (OSError, tarfile.TarError) as error:
-        sys.exit(f"Error: {error}")
-    train_and_evaluate(manifests, arguments.output, [arguments.config, *training_options], metrics)
+        train_and_evaluate(manifests, settings, arguments, metrics)
 
 
 def parser(script: str, config: str, downloads: bool) -> argparse.ArgumentParser:
     """The options that every recipe has."""
-    options = argparse.ArgumentParser(epilog="Other options go to `asr train`.", allow_abbrev=False)
+    options = argparse.ArgumentParser(allow_abbrev=False)
     corpus_help = "the corpus (default: download it)" if downloads else "the corpus"
     options.add_argument("--corpus", type=Path, required=not downloads, help=corpus_help)
     options.add_argument("--config", type=Path, default=Path(script).with_name(config))
     options.add_argument("--output", type=Path, required=True, help="the folder for all results")
+    training = options.add_argument_group("as in `asr train`")
+    keys = [training.add_argument(flag, **how).dest for flag, how in SETTING_FLAGS.items()]
+    options.set_defaults(setting_keys=keys)
+    training.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    training.add_argument("--device")
+    training.add_argument("--threads", type=int)
     return options
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Show the library's messages, and a mistake without a traceback."""
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("asr").setLevel(logging.INFO)
+    try:
+        yield
+    except (asr.AsrError, OSError, tarfile.TarError) as error:
+        sys.exit(f"Error: {error}")
+
+
+def training_settings(arguments: argparse.Namespace) -> dict[str, object]:
+    flags = {key: getattr(arguments, key) for key in arguments.setting_keys}
+    given = {key: value for key, value in flags.items() if value is not None}
+    return asr.read_settings(arguments.config, arguments.set) | given
 
 
 def train_and_evaluate(
     manifests: Mapping[str, Path],
-    output: Path,
-    training_options: Sequence[object],
+    settings: Mapping[str, object],
+    arguments: argparse.Namespace,
     metrics: Sequence[str] = (),
 ) -> None:
     """Every manifest but train and valid is a test set."""
-    tests = dict(manifests)
-    data = ["--train", tests.pop("train"), "--valid", tests.pop("valid")]
-    asr("train", *data, "--output", output, *training_options)
-    scoring = ["--model", output / "model", "--json", *(f"--metric={name}" for name in metrics)]
+    tests, output, device = dict(manifests), arguments.output, arguments.device
+    asr.tune_process(training=True, threads=arguments.threads)
+    train, valid = tests.pop("train"), tests.pop("valid")
+    model = asr.train(train, output, valid=valid, settings=settings, device=device)
     for name, manifest in tests.items():
-        evaluation = asr("evaluate", manifest, *scoring, "--output", output / name)
+        # Training for longer gives another model, whose results replace the last one's.
+        evaluation = asr.evaluate(
+            model, manifest, output / name, metrics=metrics, device=device, overwrite=True
+        )
+        print(f"{name}:\n{evaluation}")
+        if evaluation.problems:
+            sys.exit("\n".join(map(str, evaluation.problems)))
         results = "results.json" if name == "test" else f"results.{name}.json"
-        (output / results).write_bytes(evaluation.stdout)
+        (output / results).write_text(json.dumps(evaluation.to_json(), indent=2) + "\n")
 
 
 def prepare(corpus: Path, parts: Mapping[str, Part], output: Path) -> dict[str, Path]:
@@ -74,16 +116,19 @@ def prepare(corpus: Path, parts: Mapping[str, Part], output: Path) -> dict[str, 
             continue
         if not part:
             sys.exit(f"Error: {corpus}: has no {name} utterances; check --corpus")
-        if isinstance(part, Path):
-            source = [part]
-        else:
-            source = [_write_table(output / "tables" / f"{name}.csv", part), "--audio-dir", corpus]
-        held_out = [] if name == "train" else ["--held-out-from", manifests["train"]]
-        status = asr("prepare", *source, "--output", manifest, *held_out, check=False).returncode
+        is_folder = isinstance(part, Path)
+        prepared = asr.prepare(
+            part if is_folder else _write_table(output / "tables" / f"{name}.csv", part),
+            manifest,
+            audio_dir=None if is_folder else corpus,
+            held_out_from=() if name == "train" else manifests["train"],
+            processes=True,
+        )
         # Training can do without a few bad rows. A score has to cover the whole of its set.
-        if status and not (name == "train" and manifest.exists()):
-            manifest.unlink(missing_ok=True)
-            sys.exit(status)
+        if prepared.problems and name != "train":
+            manifest.unlink()
+            sys.exit(f"Error: {corpus}: its {name} set has bad rows, which are listed above")
+        print(prepared)
     return manifests
 
 
@@ -131,20 +176,3 @@ def _write_table(path: Path, rows: Sequence[Mapping[str, str]]) -> Path:
         writer.writeheader()
         writer.writerows(rows)
     return path
-
-
-def asr(*arguments: object, check: bool = True) -> subprocess.CompletedProcess[bytes]:
-    """Run the command and show what it prints. With `check`, its failure ends the recipe."""
-    command = [sys.executable, "-m", "asr", *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        # Training saves before it stops, so wait for it. Ctrl-C reaches it from the terminal.
-        on_interrupt = signal.signal(signal.SIGINT, lambda *_: None)
-        on_terminate = signal.signal(signal.SIGTERM, lambda *_: process.terminate())
-        printed, _ = process.communicate()
-        signal.signal(signal.SIGINT, on_interrupt)
-        signal.signal(signal.SIGTERM, on_terminate)
-    sys.stdout.buffer.write(printed)
-    sys.stdout.flush()
-    if check and process.returncode:
-        sys.exit(process.returncode)
-    return subprocess.CompletedProcess(command, process.returncode, printed)

@@ -3,39 +3,42 @@
 import sys
 from pathlib import Path
 
+import asr
+
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import recipe
 
 
 def main() -> None:
     parser = recipe.parser(__file__, "laptop.toml", downloads=False)
-    parser.add_argument(
-        "--task",
-        choices=["translate", "transcribe"],
-        default="translate",
-        help="transcribe if the subtitles are in the spoken language (default: translate)",
-    )
-    parser.add_argument("--language", help="the spoken language, such as nan")
+    parser.description = "Give --task transcribe if the subtitles are in the spoken language."
+    parser.set_defaults(task="translate")
     parser.add_argument("--subtitles", help="which of several files or tracks, such as zh")
-    parser.add_argument("--encoding", help="of the subtitle files (default: UTF-8)")
+    parser.add_argument("--encoding", default="utf-8", help="of the subtitle files")
     parser.add_argument("--no-retime", action="store_true", help="take the times as they are")
-    arguments, training_options = parser.parse_known_args()
+    arguments = parser.parse_args()
 
-    output, task = arguments.output, f"--task={arguments.task}"
-    manifests = {"train": output / "cues.jsonl"}
-    manifests |= {part: output / f"cues.{part}.jsonl" for part in ("valid", "test")}
-    if not all(path.exists() for path in manifests.values()):
-        options = [task, "--split-by=episode", "--no-retime" if arguments.no_retime else "--retime"]
-        for name in ("language", "subtitles", "encoding"):
-            if value := getattr(arguments, name):
-                options.append(f"--{name}={value}")
-        # A bad episode is listed and left out, which need not stop the others.
-        recipe.asr(
-            "prepare", arguments.corpus, "--output", manifests["train"], *options, check=False
-        )
+    # The language goes into the rows, from which training takes it.
+    language, arguments.language = arguments.language, None
+    manifests = {"train": arguments.output / "cues.jsonl"}
+    manifests |= {part: arguments.output / f"cues.{part}.jsonl" for part in ("valid", "test")}
+    with recipe.reporting():
+        settings = recipe.training_settings(arguments)
         if not all(path.exists() for path in manifests.values()):
-            sys.exit(1)
-    recipe.train_and_evaluate(manifests, output, [arguments.config, task, *training_options])
+            # A bad episode is listed and left out, which need not stop the others.
+            prepared = asr.prepare(
+                arguments.corpus,
+                manifests["train"],
+                task=arguments.task,
+                language=language,
+                subtitles=arguments.subtitles,
+                encoding=arguments.encoding,
+                retime=not arguments.no_retime,
+                split_by="episode",
+                processes=True,
+            )
+            print(prepared)
+        recipe.train_and_evaluate(manifests, settings, arguments)
 
 
 if __name__ == "__main__":

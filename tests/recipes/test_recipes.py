@@ -1,4 +1,5 @@
 import json
+import re
 import runpy
 import shutil
 import subprocess
@@ -8,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+
+from asr.cli.train import train
 
 RECIPES = Path(__file__).parents[2] / "recipes"
 
@@ -41,8 +44,8 @@ def test_digits_tests_on_the_first_five_takes(tmp_path):
 
 
 def test_an4_validates_on_rows_taken_out_of_training(tmp_path):
-    train = "".join(f"<s> GO </s> (an{number}-fash-b)\n" for number in range(20))
-    texts = {"etc/an4_train.transcription": train, "etc/an4_test.transcription": "NO (c1-mbo-b)\n"}
+    lines = "".join(f"<s> GO </s> (an{number}-fash-b)\n" for number in range(20))
+    texts = {"etc/an4_train.transcription": lines, "etc/an4_test.transcription": "NO (c1-mbo-b)\n"}
     make(tmp_path, texts)
     parts = load("an4")["parts"](tmp_path)
     assert ids(parts) == {
@@ -87,6 +90,7 @@ def test_a_bad_row_is_left_out_of_training_but_stops_a_test_set(tmp_path):
     assert not (tmp_path / "out/test.jsonl").exists()
 
 
+@pytest.mark.slow
 def test_a_recipe_goes_from_a_corpus_to_a_model_and_its_scores(tmp_path):
     for speaker, part in enumerate(["train-clean-100", "dev-clean", "test-clean"]):
         chapter = f"{part}/{speaker}/1/{speaker}-1"
@@ -119,6 +123,7 @@ def test_taiwanese_drops_unspoken_labels_and_finds_the_cognates(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_subtitled_recordings_become_a_translation_model_and_its_scores(clips, tmp_path):
     for number, clip in enumerate(clips[:3]):
         make(tmp_path, {f"e{number}.srt": "1\n00:00:00,100 --> 00:00:01,500\n<i>oui</i> non\n"})
@@ -129,3 +134,9 @@ def test_subtitled_recordings_become_a_translation_model_and_its_scores(clips, t
     subprocess.run(command, cwd=tmp_path, check=True)
     assert set(json.loads((tmp_path / "out/results.json").read_text())) == {"chrf", "bleu"}
     assert json.loads((tmp_path / "out/model/config.json").read_text())["task"] == "translate"
+
+
+def test_a_recipe_takes_every_training_flag_that_the_command_does():
+    parser = load("digits")["recipe"].parser("run.py", "asr.toml", downloads=True)
+    flags = {flag for option in train.params for flag in option.opts if flag.startswith("--")}
+    assert flags - set(re.findall(r"--[\w-]+", parser.format_help())) == {"--train", "--valid"}
