@@ -14,6 +14,7 @@ from scripts.measuring import Process
 from scripts.speech_sets import Speech
 
 OURS = "asr"
+PARAKEET = "parakeet"
 
 
 def add_peer_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +30,7 @@ def add_peer_arguments(parser: argparse.ArgumentParser) -> None:
 @dataclass(frozen=True)
 class Contender:
     name: str
+    model_name: str
     python: Path | str
     model: Path | str
     threads: int
@@ -37,12 +39,17 @@ class Contender:
     @classmethod
     def of(cls, name: str, model: str, options: argparse.Namespace, folder: Path) -> "Contender":
         if name == OURS:
-            return cls(name, sys.executable, model, options.threads, folder)
+            return cls(name, model, sys.executable, model, options.threads, folder)
         converted = options.peer_models / model / name
-        return cls(name, options.peer_python, converted, options.threads, folder)
+        return cls(name, model, options.peer_python, converted, options.threads, folder)
+
+    @property
+    def is_parakeet_peer(self) -> bool:
+        return self.name != OURS and self.model_name == PARAKEET
 
     def start(self, streams: int = 1) -> Process:
-        flags = "--threads", self.threads, "--streams", streams
+        flags = ["--threads", self.threads, "--streams", streams]
+        flags += ["--parakeet"] * self.is_parakeet_peer
         return self.run("-m", "scripts.peers.worker", self.name, self.model, *flags)
 
     def run(self, *arguments: object) -> Process:

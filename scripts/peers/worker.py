@@ -114,6 +114,15 @@ def load_espnet(options: argparse.Namespace) -> TranscribeAll:
     return side_by_side(transcribe, options.streams)
 
 
+def load_parakeet(options: argparse.Namespace) -> TranscribeAll:
+    from scripts.peers import parakeet
+
+    transcribe_all = parakeet.load(
+        options.contender, Path(options.model), options.threads, options.streams
+    )
+    return lambda clips, _: transcribe_all(clips)
+
+
 def side_by_side(transcribe: Transcribe, streams: int) -> TranscribeAll:
     """The peers get through clips faster with a thread for each than with all threads on one."""
     pool = ThreadPoolExecutor(streams)
@@ -136,14 +145,16 @@ def read_wav(path: str) -> np.ndarray:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("contender", choices=LOADERS)
+    parser.add_argument("contender")
     parser.add_argument("model")
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--streams", type=int, required=True, help="clips a peer takes at once")
+    parser.add_argument("--parakeet", action="store_true", help="the model is a peer's Parakeet")
     options = parser.parse_args()
 
     answers, sys.stdout = sys.stdout, sys.stderr  # ESPnet prints as it loads.
-    transcribe_all = LOADERS[options.contender](options)
+    load = load_parakeet if options.parakeet else LOADERS[options.contender]
+    transcribe_all = load(options)
     for line in sys.stdin:
         fields = json.loads(line)
         clips = [read_wav(path) for path in fields.pop("paths")]
