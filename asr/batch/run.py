@@ -213,7 +213,7 @@ def warn_of_missing(source: Input, transcript: Transcript, offset: float = 0) ->
         logger.warning(f"Warning: {source}: no text for the speech {when}")
     for span in transcript.doubtful:
         when = from_to(offset + span.start, offset + span.end)
-        logger.warning(f"Warning: {source}: a word is repeated {when}; check how many times")
+        logger.warning(f"Warning: {source}: a word or sound is repeated {when}; check its count")
 
 
 def _fail(result: FileResult, error: AsrError) -> None:

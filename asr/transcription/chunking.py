@@ -69,7 +69,7 @@ def _windows(
     if not screens:
         return (own for own in windows if not options.vad or own.speech_seconds)
     if model.tokenizer.no_speech is None:  # It would write text for anything that reached it.
-        windows = (own for own in windows if own.confidence >= own.options.unchecked_threshold)
+        windows = filter(chunking.needs_no_check, windows)
     return (own for own in windows if not chunking.is_false_alarm(own))
 
 

@@ -33,6 +33,7 @@ from asr.vad.windows import Window
 TOKENS_PER_SECOND = 50
 # A model that learned from subtitles names a sound in these: [Music], (dog barks), *sneezes*.
 CAPTION_MARKS = "[(*"
+NO_OPINION = 0.5  # The language confidence of a model that has no languages to choose from
 OUTPUT_ROWS = 128  # Scored at a time, which bounds the memory of their logits
 
 LanguageScores = Mapping[str, float]  # The log probability of each language
@@ -61,6 +62,7 @@ class DecodingResult:
     language_scores: LanguageScores | None  # If the language was detected
     no_speech: float  # The model's probability of that or, if it has none, how unsure its text is
     caption: float  # The probability that it would name a sound instead, if that were allowed
+    language_confidence: float  # In the likeliest of all its languages
     hypotheses: list[Hypothesis]  # The best first
     pieces: list[str]  # The text of each token of the best
     timing: Timing
@@ -101,9 +103,14 @@ def decode(
         {row: phrases for row, phrases in phrased.items() if len(phrases) > 1}
     )
     no_speech = captions = [0.0] * len(requests)
+    confidences = [NO_OPINION] * len(requests)
     is_in_doubt = options.vad and not all(window.is_certain for window in windows)
     if model.tokenizer.no_speech and is_in_doubt and not requests[0].exact:
-        no_speech, captions = batch.no_speech_probabilities(), batch.caption_probabilities()
+        likeliest, confidences = batch.likeliest_languages()
+        no_speech, captions = (
+            batch.no_speech_probabilities(),
+            batch.caption_probabilities(likeliest),
+        )
     seconds = [window.seconds for window in windows]
     n_bests = batch.generate(languages, None if requests[0].exact else seconds)
     timings = batch.time_generated([n_best[0] for n_best in n_bests], seconds)
@@ -118,6 +125,7 @@ def decode(
             detected.get(row),
             no_speech[row],
             captions[row],
+            confidences[row],
             n_bests[row],
             model.tokenizer.pieces(n_bests[row][0].tokens),
             timings[row],
@@ -202,15 +210,22 @@ class EncodedBatch:
             for row, own in phrases.items()
         }
 
+    def likeliest_languages(self) -> tuple[list[str | None], list[float]]:
+        """Of all that the model knows, whichever the caller allows, with their probabilities."""
+        known = self.tokenizer.language_tokens
+        if not known:
+            return [None] * len(self.lengths), [NO_OPINION] * len(self.lengths)
+        best, codes = (
+            self._start_token_logits[:, list(known.values())].softmax(1).max(1),
+            list(known),
+        )
+        return [codes[index] for index in best.indices.tolist()], best.values.tolist()
+
     @torch.inference_mode()
-    def caption_probabilities(self) -> list[float]:
-        """In the language that each clip sounds like. In any other, speech is named as a sound."""
+    def caption_probabilities(self, languages: Sequence[str | None]) -> list[float]:
+        """The languages are those that the clips sound like. In any other, speech is a sound."""
         assert self.decoder is not None and self.state is not None
-        tokenizer, known = self.tokenizer, self.tokenizer.language_tokens
-        languages: list[str | None] = [None] * len(self.lengths)
-        if codes := list(known):
-            likeliest = self._start_token_logits[:, list(known.values())].argmax(1)
-            languages = [codes[index] for index in likeliest.tolist()]
+        tokenizer = self.tokenizer
         prompts = [tokenizer.prompt(code, self.model.task) for code in languages]
         tokens = torch.tensor(prompts, device=self.device)
         logits = self.decoder.next_logits(tokens, self.state.restarted())

@@ -14,6 +14,7 @@ from asr.transcription.decoding import DecodingRequest, DecodingResult
 from asr.transcription.languages import LanguagePrior
 from asr.transcription.options import translates_utterances
 from asr.transcription.timestamps import SENTENCE_END
+from asr.vad.chunking import is_burst
 from asr.vad.frames import FRAME_SECONDS, frames_in
 from asr.vad.windows import Window
 
@@ -60,7 +61,9 @@ def fall_back(
     request = replace(request, hinted=None)
     window, language = request.window, result.language
     if request.options.vad and _is_no_speech(result):
-        return []
+        # Where the detector heard this much, it may be right, so the speech is listed as missing.
+        is_disputed = window.speech_seconds >= window.options.unchecked_seconds
+        return [replace(result, pieces=[])] if is_disputed else []
     if result.language_scores:
         language = prior.choose(result.language_scores, window.speech_seconds)
     request = replace(request, options=replace(request.options, language=language))
@@ -100,8 +103,13 @@ def _is_no_speech(result: DecodingResult) -> bool:
     is_faint = not window.is_clear and window.contrast < vad.clear_contrast
     if is_faint and result.no_speech > vad.no_speech_threshold:
         return True
-    confidence = 1.0 if result.request.is_one_word else window.confidence
-    return confidence - vad.model_weight * result.caption < vad.confidence_threshold
+    if result.request.is_one_word:
+        return 1 - vad.model_weight * result.caption < vad.confidence_threshold
+    if result.language_confidence < vad.language_threshold and is_burst(window):
+        return True
+    has_language = result.language_confidence >= vad.no_language_threshold
+    weight = vad.model_weight if has_language else vad.no_language_weight
+    return window.confidence - weight * result.caption < vad.confidence_threshold
 
 
 def _is_fluent(result: DecodingResult) -> bool:

@@ -114,6 +114,8 @@ class Job:
         self.script = self.script or chinese.script_of_text("".join(spoken))
         for result in results:
             self._add(result)
+        for window in (request.window for request in chunk.requests if not request.exact):
+            self.doubtful += [_span(window, frames) for frames in repeated_sound(window)]
         self._held.sort(key=lambda segment: segment.start)
         is_settled = chunk.last or len(self._channels) == 1
         settled = np.inf if is_settled else chunk.requests[-1].window.start
@@ -161,8 +163,6 @@ class Job:
         window, channel = result.request.window, self._channels[result.request.channel]
         for gap in find_gaps(result):
             self.missing.append(_span(window, gap))
-        if not result.request.exact:
-            self.doubtful += [_span(window, frames) for frames in repeated_sound(window)]
         words = _own_words(
             timed_words(result.pieces, result.timing, window), window, channel.reached
         )

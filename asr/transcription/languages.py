@@ -19,7 +19,7 @@ NEWCOMER_WEIGHT = 0.02
 # A phrase is encoded alone if its window's language is this much less likely in it than in another.
 SUSPECT_LOG_RATIO = 0.7
 # It is then cut out if another language leads by this much. An accent alone seldom does that.
-FOREIGN_LOG_RATIO = 2.0
+FOREIGN_LOG_RATIO = 1.5
 
 Frames = tuple[int, int]  # Start and end frames in a window
 

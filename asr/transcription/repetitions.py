@@ -14,8 +14,8 @@ _REPEATED = re.compile(r"(.{1,12}?)\1{3,}")
 _ROUND_NUMBER = re.compile(r"(?<=[1-9])([,. ]?0){1,12}\b")
 
 # A sound is repeated if this many frames of speech are this like those that come a word later.
-COMPARED_FRAMES, LEAST_SIMILARITY = 40, 0.65
-WORD_FRAMES = range(5, 33)
+COMPARED_FRAMES, LEAST_SIMILARITY = 40, 0.68
+WORD_FRAMES = range(5, 25)
 BAND_EDGES = np.geomspace(4, 128, 21).astype(int)  # In bins, up to the 4 kHz of a telephone
 
 

@@ -36,8 +36,22 @@ class VadOptions:
     # reach the threshold. Lower ones let barks and sneezes through, and higher lose words in noise.
     confidence_threshold: float = 0.66
     model_weight: float = 0.7
-    unchecked_threshold: float = 0.88  # The confidence that a model with no such evidence needs
+    # The weight where the model's likeliest language is below this threshold
+    no_language_weight: float = 1.3
+    no_language_threshold: float = 0.45
+    # A model with no such evidence needs this confidence, or else this much speech.
+    unchecked_threshold: float = 0.88
+    unchecked_seconds: float = 4.0
     no_speech_threshold: float = 0.6  # The model's own probability, where nothing stands out
+
+    # A sneeze or a cough stands out by this contrast. Weighted by power, its probability of speech
+    # is below the first threshold and, with its periodicity added, below the second.
+    burst_contrast: float = 8.0
+    burst_threshold: float = 0.93
+    voiced_burst_threshold: float = 1.37
+    # It is a word after all if the detector's confidence, or the model's in a language, is this.
+    word_threshold: float = 0.99
+    language_threshold: float = 0.7
 
 
 DEFAULT_VAD = VadOptions()

@@ -2,14 +2,19 @@
 
 import numpy as np
 import pytest
+import soundfile
 import torch
+from click.testing import CliRunner
 
 import asr
+from asr.cli.main import main
 from asr.search.beam import looping_tail
 from asr.text.normalize import basic
 from asr.transcription import decoding
 from asr.transcription.decoding import EncodedBatch
 from asr.transcription.fallback import is_respelling
+from asr.transcription.repetitions import repeated_text
+from asr.transcription.transcript import Segment, Span
 from asr.vad.windows import Window
 
 
@@ -49,6 +54,7 @@ def test_a_window_that_goes_wrong_is_decoded_again(tiny, recording, wer, sabotag
     result = tiny.transcribe(recording, language="en")
     assert wer(result.text) < 0.06
     assert not result.missing
+    assert not result.doubtful
 
 
 def test_what_came_before_an_early_stop_is_not_decoded_again(
@@ -104,6 +110,38 @@ def test_a_speaker_who_repeats_a_word_keeps_it(tiny, say):
     assert basic(result.text).split().count("no") == 4
 
 
+@pytest.mark.parametrize("count", [8, pytest.param(40, marks=pytest.mark.slow)])
+def test_a_word_said_over_and_over_is_reported_as_doubtful(tiny, say, clips, join, count):
+    digits = join([np.trim_zeros(say("seven", "en-us"))] * count, 0.2)[0]
+    recording, (_, (start, end)) = join([clips[0], digits])
+    doubtful = tiny.transcribe(recording, language="en").doubtful
+    assert doubtful[0].start > start - 1
+    assert sum(span.end - span.start for span in doubtful) > 0.8 * (end - start)
+
+
+def test_the_command_names_a_repetition_that_the_text_hides(tiny, say, join, sabotage, tmp_path):
+    sabotage(tiny.model.tokenizer.end, step=1, searches=100)
+    path = tmp_path / "digits.wav"
+    soundfile.write(path, join([np.trim_zeros(say("seven", "en-us"))] * 8, 0)[0], 16000)
+    arguments = ["transcribe", str(path), "--model", "tiny", "--language", "en"]
+    result = CliRunner().invoke(main, [*arguments, "--vad-threshold", "0.4"])
+    assert "digits.wav: a word or sound is repeated from" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("texts", "spans"),
+    [
+        (["Call 7777, 7 7."], [Span(0, 1)]),
+        (["Go.", "Six, six.", "Six.", "six six", "Stop."], [Span(1, 4)]),
+        (["對對對對對"], [Span(0, 1)]),
+        (["It costs 1,000,000, or 20000.", "No, no, no."], []),
+    ],
+)
+def test_text_that_comes_four_times_running_is_doubtful(texts, spans):
+    segments = [Segment(index, index + 1, text, "en") for index, text in enumerate(texts)]
+    assert list(repeated_text(segments)) == spans
+
+
 @pytest.mark.parametrize(
     ("tokens", "tail"),
     [([1, 2] * 4, 0), ([9] + [1, 2] * 12, 22), (list(range(20)) * 2, 0), (list(range(20)) * 3, 40)],
@@ -139,6 +177,7 @@ def test_a_batch_that_does_not_fit_in_memory_is_halved(tiny, clips, monkeypatch)
 
 
 @pytest.mark.parametrize("hint", [{"hotwords": ["Montfichet"]}, {"prompt": "Montfichet is here."}])
+@pytest.mark.slow
 def test_a_hint_holds_for_the_whole_recording(tiny, say, clips, join, hint):
     named = say("Yesterday I spoke with Montfishay about the new house.", "en-us")
     recording, _ = join([named, *clips, *clips, named])

@@ -1,10 +1,16 @@
+import os
+from operator import eq
+
 import numpy as np
 import pytest
 
 import asr
+from asr.audio import read_audio
 from asr.text.chinese import script_of_text
 from asr.transcription.languages import LanguagePrior
 from asr.transcription.timestamps import Timing, timed_words
+from asr.vad.frames import FRAME_LENGTH
+from asr.vad.silero import speech_probabilities
 from asr.vad.windows import Window
 
 GERMAN = "Heute Morgen ist der Zug wieder viel zu spät gekommen, und ich habe lange gewartet."
@@ -36,6 +42,34 @@ def test_each_passage_is_written_in_its_own_language(tiny, german, samples, clip
     others = [own for own in segments if own not in english]
     assert {own.language for own in others} == {"de"}
     assert sum(own.text.count(" und ") for own in others) == 2
+
+
+@pytest.mark.parametrize("order", [("en", "de"), ("de", "en")])
+def test_a_breath_is_enough_to_part_two_languages(tiny, german, samples, clips, join, order):
+    spoken = {"en": clips[2], "de": np.trim_zeros(german)}
+    segments = tiny.transcribe(join([spoken[code] for code in order], 0.3)[0]).segments
+    assert tuple(dict.fromkeys(own.language for own in segments)) == order
+    texts = {code: " ".join(own.text for own in segments if own.language == code) for code in order}
+    assert asr.score([samples[2].text], [texts["en"]]).rate < 0.25
+    assert " und " in texts["de"]
+
+
+@pytest.mark.slow
+def test_real_sentences_in_quick_turns_keep_their_languages(tiny, corpora, join):
+    codes = ["en", "de", "fr", "en", "en", "de", "en", "fr", "de", "en"]
+    sentences = []
+    for index, code in enumerate(codes):
+        paths = sorted((corpora / "common-voice" / code / "clips").iterdir(), key=os.path.getsize)
+        samples = read_audio(paths[60 + index])
+        spoken = np.flatnonzero(speech_probabilities([samples]) > 0.5) * FRAME_LENGTH
+        sentences.append(samples[spoken[0] : spoken[-1] + FRAME_LENGTH])
+    recording, spans = join(sentences, 0.3)
+    segments = tiny.transcribe(recording).segments
+    found = [
+        max(segments, key=lambda own: min(own.end, end) - max(own.start, start)).language
+        for start, end in spans
+    ]
+    assert sum(map(eq, found, codes)) >= len(codes) - 1
 
 
 def test_only_allowed_languages_are_chosen(tiny, german, clips, join):

@@ -1,7 +1,7 @@
 """Whole recordings, under default settings, with Whisper and with a character model."""
 
 import tracemalloc
-from itertools import pairwise
+from itertools import cycle, pairwise
 
 import numpy as np
 import pytest
@@ -9,7 +9,10 @@ import soundfile
 import soxr
 
 import asr
-from asr.audio import DamagedAudioError
+from asr.audio import DamagedAudioError, read_audio
+from asr.transcription import decoding
+from asr.transcription.chunking import plan_requests
+from asr.transcription.options import Options, resolve_options
 
 
 def cer(samples, text):
@@ -63,6 +66,66 @@ def test_no_segment_reaches_over_two_minutes_without_speech(
     assert all(own.end < first[1] + 0.2 or own.start > last[0] - 0.2 for own in result.segments)
 
 
+def test_music_does_not_reach_a_model_that_cannot_tell_it_from_speech(
+    tiny_model, clips, sounds, join, monkeypatch
+):
+    real, windows = decoding.encode, []
+
+    def encode(model, requests, options):
+        windows.extend(request.window for request in requests)
+        return real(model, requests, options)
+
+    monkeypatch.setattr(decoding, "encode", encode)
+    recording, (first, _, last) = join([clips[0], sounds["music"], clips[1]], 0.3)
+    asr.load(tiny_model).transcribe(recording)
+    assert windows
+    assert all(own.end < first[1] + 1 or own.start > last[0] - 1 for own in windows)
+
+
+def test_whisper_would_name_a_sound_where_nobody_speaks(tiny, clips, sounds):
+    model, heard = tiny.model, [clips[0], sounds["music"][:48000], sounds["tones"][:48000]]
+    batch = decoding.EncodedBatch(model, model.features(heard, ["sampled"] * 3), Options())
+    speech, *others = batch.caption_probabilities(batch.likeliest_languages()[0])
+    assert speech < 0.1 < 0.3 < min(others)
+
+
+@pytest.fixture(scope="module")
+def real_sounds(corpora):
+    paths = [*corpora.glob("sounds/noise/*.opus"), *corpora.glob("sounds/music/*.ogg")]
+    return [read_audio(path) for path in sorted(paths)]
+
+
+@pytest.mark.slow
+def test_at_most_one_real_sound_in_a_hundred_gets_text(either, real_sounds):
+    *alone, joined = either.transcribe_all([*real_sounds, np.concatenate(real_sounds)])
+    assert sum(bool(result.text) for result in alone) <= len(real_sounds) / 100
+    assert len(joined.segments) <= len(real_sounds) / 100
+
+
+@pytest.mark.slow
+def test_speech_over_real_sounds_that_are_as_loud_is_kept(tiny, clips, real_sounds):
+    mixes = []
+    for clip, sound in zip(cycle(clips), real_sounds[::4]):
+        padded = np.pad(clip, 16000)
+        noise = np.resize(sound, len(padded))
+        mixes.append((padded + noise * clip.std() / noise.std()) / 4)
+    assert all(result.text for result in tiny.transcribe_all(mixes))
+
+
+def test_the_detector_is_set_by_keywords(tiny, clips, join):
+    recording, _ = join([clips[0], clips[1]], 3)
+
+    def seconds(**options):
+        options = resolve_options(tiny.model, options)
+        requests = plan_requests(tiny.model, iter([recording]), options, 0, exact=False)
+        return sum(request.window.seconds for request in requests)
+
+    assert seconds(vad_speech_pad=0) < seconds(vad_speech_pad=0, vad_min_silence=4) - 2 < seconds()
+    assert seconds(vad_speech_pad=0, vad_threshold=0.99) < seconds(vad_speech_pad=0)
+    with pytest.raises(asr.AsrError, match="vad_threshold must be"):
+        tiny.transcribe(recording, vad_threshold=50)
+
+
 def test_speech_under_noise_is_not_dropped(tiny, clips):
     random = np.random.default_rng(0)
     padded = [np.pad(clip, 32000) for clip in clips]
@@ -87,6 +150,7 @@ def test_words_are_in_order_in_their_segments_and_on_their_speech(either, sample
     assert all(word.end <= following.start for word, following in pairwise(words_of(result)))
 
 
+@pytest.mark.slow
 def test_an_hour_is_streamed_in_little_memory_and_does_not_drift(
     tiny, clips, tmp_path, monkeypatch
 ):
@@ -108,6 +172,7 @@ def test_an_hour_is_streamed_in_little_memory_and_does_not_drift(
     assert updates[0].seconds < 3000
 
 
+@pytest.mark.slow
 def test_a_recording_reads_the_same_again_and_among_others(either, clips, join):
     recording, _ = join(clips)
     alone = either.transcribe(recording)

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from asr.vad.chunking import find_speech, pack
+from asr.vad.chunking import find_speech, is_burst, pack
 from asr.vad.frames import FRAME_LENGTH
+from asr.vad.options import VadOptions
 from asr.vad.windows import Window
 
 
@@ -47,3 +48,50 @@ def test_the_speech_found_does_not_depend_on_how_the_samples_arrive(clips):
     )
     np.testing.assert_array_equal(whole, split)
     assert np.count_nonzero(np.diff(whole) > 1) == len(clips) - 1
+
+
+def kept_seconds(samples, **options):
+    return sum(piece.seconds for piece in find_speech([samples], VadOptions(**options)))
+
+
+def test_padding_and_the_shortest_pause_decide_how_much_silence_is_kept(clips):
+    pause = np.zeros(5 * 16000, np.float32)
+    samples = np.concatenate([pause, clips[0], pause, clips[1], pause])
+    bare = kept_seconds(samples, speech_pad_seconds=0)
+    assert kept_seconds(samples, speech_pad_seconds=1.5) == pytest.approx(bare + 6, abs=0.2)
+    joined = kept_seconds(samples, speech_pad_seconds=0, min_silence_seconds=6)
+    assert joined == pytest.approx(bare + 5, abs=0.4)
+
+
+def test_a_lower_threshold_keeps_more_of_speech_that_is_drowned_in_noise(clips):
+    speech = np.concatenate(clips[:6])
+    noise = np.random.default_rng(0).normal(0, 3 * speech.std(), len(speech))
+    samples = (speech + noise).astype(np.float32)
+    low, high = (kept_seconds(samples, threshold=own) for own in (0.1, 0.99))
+    assert low > high + 2
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_phrases_cover_their_window_and_none_is_long(seed):
+    window = random_speech(seed, 900)
+    starts, ends = zip(*window.phrases, strict=True)
+    assert (*starts, len(window)) == (0, *ends)
+    assert all(0 < window[a:b].speech_seconds <= 5 for a, b in window.phrases) or not any(
+        window.speech
+    )
+
+
+@pytest.mark.parametrize(
+    ("is_voiced", "loudest", "expected"),
+    [(False, 0.5, True), (True, 0.5, False), (False, 0.97, False)],
+)
+def test_a_burst_is_loudest_where_it_is_neither_voiced_nor_like_speech(
+    is_voiced, loudest, expected
+):
+    random, time = np.random.default_rng(0), np.arange(60 * FRAME_LENGTH) / 16000
+    vowel = sum(np.sin(2 * np.pi * 200 * n * time) / n for n in range(1, 9))
+    sound = vowel if is_voiced else random.normal(0, 1, len(time))
+    gains = np.repeat([0, 0.3, 0.05, 0], np.array([20, 6, 8, 26]) * FRAME_LENGTH)
+    samples = (sound * gains + random.normal(0, 1e-4, len(time))).astype(np.float32)
+    speech = np.repeat([0, loudest, 0.97, 0], [20, 6, 8, 26]).astype(np.float32)
+    assert is_burst(Window.of(samples, speech)) == expected

@@ -22,8 +22,9 @@ def test_probabilities_equal_those_of_sileros_own_model(clips):
     np.testing.assert_allclose(ours[0].detach(), expected, atol=1e-3)
 
 
-def test_a_word_said_over_and_over_is_still_heard(clips):
-    word = np.pad(clips[0][3000:10000], (0, 5288))
+@pytest.mark.parametrize("pause", [0, 10])
+def test_a_word_said_over_and_over_is_still_heard(clips, pause):
+    word = np.pad(clips[0][3000 : 3000 + 14 * FRAME_LENGTH], (0, pause * FRAME_LENGTH))
     heard = speech_probabilities([np.tile(word, 60)]).reshape(60, -1).max(1)
     assert heard.min() > 0.8
 
