@@ -11,6 +11,7 @@ from asr.families.base import SpeechModel
 from asr.transcription.decoding import DecodingRequest
 from asr.transcription.options import Options, translates_utterances
 from asr.vad import chunking
+from asr.vad.false_alarms import is_false_alarm, needs_no_check
 from asr.vad.options import DEFAULT_VAD, VadOptions
 from asr.vad.windows import Window
 
@@ -69,8 +70,8 @@ def _windows(
     if not screens:
         return (own for own in windows if not options.vad or own.speech_seconds)
     if model.tokenizer.no_speech is None:  # It would write text for anything that reached it.
-        windows = filter(chunking.needs_no_check, windows)
-    return (own for own in windows if not chunking.is_false_alarm(own))
+        windows = filter(needs_no_check, windows)
+    return (own for own in windows if not is_false_alarm(own))
 
 
 def _vad_options(options: Options, is_long: bool) -> VadOptions:

@@ -25,7 +25,9 @@ def repeated_text(segments: Sequence[Segment]) -> Iterator[Span]:
     ]
     ends = np.cumsum([len(own) for own in letters])
     for match in _REPEATED.finditer("".join(letters)):
-        first, last = np.searchsorted(ends, [match.start() + 1, match.end()])
+        # A neighbour may happen to end or start with letters of the word.
+        inner = match.start() + len(match[1]), match.end() - len(match[1]) + 1
+        first, last = np.searchsorted(ends, inner)
         yield Span(segments[first].start, segments[last].end)
 
 

@@ -4,16 +4,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from asr.audio import Samples
-from asr.vad.frames import FRAME_LENGTH, frames_in, runs, sums_around
+from asr.vad.frames import frames_in, runs, sums_around
 from asr.vad.options import DEFAULT_VAD, VadOptions
-from asr.vad.silero import detect, speech_probabilities
-from asr.vad.windows import PASSAGE_PAUSE_SECONDS, WORD_FRAMES, Window
+from asr.vad.silero import detect
+from asr.vad.windows import PASSAGE_PAUSE_SECONDS, SYLLABLE_FRAMES, Window
 
-SYLLABLE_FRAMES = 4
 NEAR_FRAMES = frames_in(1.5)  # This close to an onset of speech, a faint sign of it counts too.
 # Speech on the two sides of a gap this long never shares a window.
 LONG_GAP_FRAMES = frames_in(4)
@@ -21,10 +19,6 @@ LONG_GAP_FRAMES = frames_in(4)
 # A corpus's usual utterance takes about this share of its model's window. Past it, a breath
 # is taken for the end of one.
 USUAL_SHARE, BREATH_SECONDS = 0.3, 0.3
-
-# A burst lies between pauses of this length, and starts a little before the detector hears it.
-BURST_PAUSE_SECONDS, ATTACK_FRAMES = 0.25, 3
-PITCH_PERIODS = slice(32, 260)  # In samples, for 60 to 500 Hz
 
 NOTHING = Window.of(np.zeros(0, np.float32))
 
@@ -88,67 +82,6 @@ def utterances(window: Window, window_seconds: float) -> Iterator[Window]:
     cut = middles[pauses.argmax()]
     yield from utterances(window[:cut], window_seconds)
     yield from utterances(window[cut:], window_seconds)
-
-
-def is_false_alarm(window: Window) -> bool:
-    """Whether a detector that was unsure only heard a note of music, or a steady sound begin."""
-    options = window.options
-    if window.is_clear:
-        return False
-    if len(window) < SYLLABLE_FRAMES or window.contrast < options.min_contrast:
-        return True
-    # An onset can pass for a syllable. Played backwards, only speech still does.
-    count = len(window.samples) // FRAME_LENGTH
-    backwards = speech_probabilities([window.samples[: count * FRAME_LENGTH][::-1]], options)[::-1]
-    heard = (
-        sums_around(window.speech[:count] >= options.onset_threshold, 2 * SYLLABLE_FRAMES + 1) > 0
-    )
-    likeliest = (
-        sums_around(backwards, SYLLABLE_FRAMES).max(where=heard, initial=0) / SYLLABLE_FRAMES
-    )
-    stands_out = options.clear_contrast <= window.contrast < np.inf
-    return bool(likeliest < (options.faint_threshold if stands_out else options.neg_threshold))
-
-
-def needs_no_check(window: Window) -> bool:
-    """Whether it is speech by the detector's evidence alone."""
-    options = window.options
-    if window.speech_seconds >= options.unchecked_seconds:
-        return True
-    return window.confidence >= options.unchecked_threshold and not is_burst(window)
-
-
-def is_burst(window: Window) -> bool:
-    """Whether it is like a sneeze or a cough, in which only the tail passes for speech.
-
-    The loudest part of a word is its vowel, which is periodic and leaves the detector in no doubt.
-    """
-    options = window.options
-    if window.is_certain or window.confidence >= options.word_threshold:
-        return False
-    if not options.burst_contrast <= window.contrast < np.inf:
-        return False
-    speech = np.maximum(window.speech, np.r_[window.speech[1:], 0])  # It lags by a frame.
-    power = window.loudness.astype(float) ** 2 + 1e-20
-    spans = window.speech_runs(BURST_PAUSE_SECONDS).tolist()
-    parts = [slice(max(0, start - ATTACK_FRAMES), end) for start, end in spans]
-    parts = [own for own in parts if own.stop - own.start > WORD_FRAMES] or parts
-    likeliest = max(parts, key=lambda own: np.average(speech[own], weights=power[own]))
-    probability = np.average(speech[likeliest], weights=power[likeliest])
-    periodicity = np.average(_periodicities(window)[likeliest], weights=power[likeliest])
-    return bool(
-        probability < min(options.burst_threshold, options.voiced_burst_threshold - periodicity)
-    )
-
-
-def _periodicities(window: Window) -> NDArray[np.float64]:
-    """The peak of each frame's autocorrelation, from a spectrum in which no harmonic dominates."""
-    filling = len(window) * FRAME_LENGTH - len(window.samples)
-    padded = np.pad(window.samples, (FRAME_LENGTH // 2, FRAME_LENGTH // 2 + filling))
-    frames = sliding_window_view(padded, 2 * FRAME_LENGTH)[::FRAME_LENGTH]
-    spectra = np.abs(np.fft.rfft(frames * np.hanning(2 * FRAME_LENGTH), 4 * FRAME_LENGTH))
-    correlations = np.fft.irfft(spectra**1.2)
-    return correlations[:, PITCH_PERIODS].max(1) / (correlations[:, 0] + 1e-20)
 
 
 def _kept_pieces(window: Window, start: int, stop: int) -> Iterator[Window]:

@@ -46,10 +46,12 @@ class VadOptions:
 
     # A sneeze or a cough stands out by this contrast. Weighted by power, its probability of speech
     # is below the first threshold and, with its periodicity added, below the second.
-    burst_contrast: float = 8.0
+    burst_contrast: float = 6.0
     burst_threshold: float = 0.93
     voiced_burst_threshold: float = 1.37
-    # It is a word after all if the detector's confidence, or the model's in a language, is this.
+    # Music does not stand out, and its partials correlate by this much with those two frames on.
+    steadiness_threshold: float = 0.5
+    # Either is a word after all at this confidence of the detector, or of the model in a language.
     word_threshold: float = 0.99
     language_threshold: float = 0.7
 

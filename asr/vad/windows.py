@@ -18,7 +18,7 @@ PASSAGE_PAUSE_SECONDS = 0.75
 # A phrase lies between pauses of any length. It has enough speech to show its language, and where
 # nobody pauses it is cut all the same.
 PHRASE_PAUSE_SECONDS, PHRASE_SPEECH_SECONDS, LONGEST_PHRASE_SECONDS = 0.1, 0.8, 5.0
-WORD_FRAMES = 6  # Of the shortest
+SYLLABLE_FRAMES, WORD_FRAMES = 4, 6  # Of the shortest
 CERTAIN_SECONDS = 1.5  # Music, barks and sneezes never keep the detector certain for this long.
 # A cut that finds no pause may go through a word, so both sides read this far past it.
 OVERLAP_SECONDS = 1.0

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from asr.vad.chunking import find_speech, is_burst, pack
+from asr.vad.chunking import find_speech, pack
 from asr.vad.frames import FRAME_LENGTH
 from asr.vad.options import VadOptions
 from asr.vad.windows import Window
@@ -79,19 +79,3 @@ def test_phrases_cover_their_window_and_none_is_long(seed):
     assert all(0 < window[a:b].speech_seconds <= 5 for a, b in window.phrases) or not any(
         window.speech
     )
-
-
-@pytest.mark.parametrize(
-    ("is_voiced", "loudest", "expected"),
-    [(False, 0.5, True), (True, 0.5, False), (False, 0.97, False)],
-)
-def test_a_burst_is_loudest_where_it_is_neither_voiced_nor_like_speech(
-    is_voiced, loudest, expected
-):
-    random, time = np.random.default_rng(0), np.arange(60 * FRAME_LENGTH) / 16000
-    vowel = sum(np.sin(2 * np.pi * 200 * n * time) / n for n in range(1, 9))
-    sound = vowel if is_voiced else random.normal(0, 1, len(time))
-    gains = np.repeat([0, 0.3, 0.05, 0], np.array([20, 6, 8, 26]) * FRAME_LENGTH)
-    samples = (sound * gains + random.normal(0, 1e-4, len(time))).astype(np.float32)
-    speech = np.repeat([0, loudest, 0.97, 0], [20, 6, 8, 26]).astype(np.float32)
-    assert is_burst(Window.of(samples, speech)) == expected
