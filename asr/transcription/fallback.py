@@ -14,7 +14,7 @@ from asr.transcription.decoding import DecodingRequest, DecodingResult
 from asr.transcription.languages import LanguagePrior
 from asr.transcription.options import translates_utterances
 from asr.transcription.timestamps import SENTENCE_END
-from asr.vad.false_alarms import is_other_sound
+from asr.vad.false_alarms import is_burst
 from asr.vad.frames import FRAME_SECONDS, frames_in
 from asr.vad.windows import Window
 
@@ -105,7 +105,7 @@ def _is_no_speech(result: DecodingResult) -> bool:
         return True
     if result.request.is_one_word:
         return 1 - vad.model_weight * result.caption < vad.confidence_threshold
-    if result.language_confidence < vad.language_threshold and is_other_sound(window):
+    if result.language_confidence < vad.language_threshold and is_burst(window):
         return True
     has_language = result.language_confidence >= vad.no_language_threshold
     weight = vad.model_weight if has_language else vad.no_language_weight

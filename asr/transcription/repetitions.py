@@ -42,7 +42,8 @@ def repeated_sound(window: Window) -> list[tuple[int, int]]:
         similarities = np.vecdot(spectra[lag:], spectra[:-lag])
         sums = np.convolve(similarities, np.ones(COMPARED_FRAMES), "valid")
         for start in np.flatnonzero(sums > LEAST_SIMILARITY * COMPARED_FRAMES):
-            repeated[start : start + COMPARED_FRAMES + lag] = True
+            alike = np.flatnonzero(similarities[start : start + COMPARED_FRAMES] > LEAST_SIMILARITY)
+            repeated[start + alike[0] : start + alike[-1] + 1 + lag] = True
     return [(spoken[start], spoken[end - 1] + 1) for start, end in runs(repeated)]
 
 

@@ -40,25 +40,25 @@ def needs_no_check(window: Window) -> bool:
     options = window.options
     is_long = window.speech_seconds >= options.unchecked_seconds
     is_likely = window.confidence >= options.unchecked_threshold
-    return (is_long or is_likely) and not is_other_sound(window)
+    return (is_long or is_likely) and not is_steady(window) and not is_burst(window)
 
 
-def is_other_sound(window: Window) -> bool:
-    """Whether it is like a sneeze, a cough or notes of music, and the detector has some doubt."""
+def is_steady(window: Window) -> bool:
+    """Whether it is like notes of music. A held note of a song is too."""
     options = window.options
-    if window.is_certain or window.confidence >= options.word_threshold:
+    if _is_beyond_doubt(window) or window.contrast >= options.min_contrast:
         return False
-    if window.contrast < options.min_contrast:
-        return _steadiness(window) > options.steadiness_threshold
-    return options.burst_contrast <= window.contrast < np.inf and _is_burst(window)
+    return _steadiness(window) > options.steadiness_threshold
 
 
-def _is_burst(window: Window) -> bool:
-    """Only the tail of a sneeze passes for speech.
+def is_burst(window: Window) -> bool:
+    """Whether it is like a sneeze or a cough, in which only the tail passes for speech.
 
     The loudest part of a word is its vowel, which is periodic and leaves the detector in no doubt.
     """
     options = window.options
+    if _is_beyond_doubt(window) or not options.burst_contrast <= window.contrast < np.inf:
+        return False
     speech = np.maximum(window.speech, np.r_[window.speech[1:], 0])  # It lags by a frame.
     power = window.loudness.astype(float) ** 2 + 1e-20
     spans = window.speech_runs(BURST_PAUSE_SECONDS).tolist()
@@ -70,6 +70,10 @@ def _is_burst(window: Window) -> bool:
     return bool(
         probability < min(options.burst_threshold, options.voiced_burst_threshold - periodicity)
     )
+
+
+def _is_beyond_doubt(window: Window) -> bool:
+    return window.is_certain or window.confidence >= window.options.word_threshold
 
 
 def _periodicities(window: Window) -> NDArray[np.float64]:
