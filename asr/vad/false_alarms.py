@@ -46,7 +46,7 @@ def needs_no_check(window: Window) -> bool:
 def is_steady(window: Window) -> bool:
     """Whether it is like notes of music. A held note of a song is too."""
     options = window.options
-    if _is_beyond_doubt(window) or window.contrast >= options.min_contrast:
+    if _is_beyond_doubt(window) or window.contrast >= options.steady_contrast:
         return False
     return _steadiness(window) > options.steadiness_threshold
 

@@ -49,8 +49,9 @@ class VadOptions:
     burst_contrast: float = 6.0
     burst_threshold: float = 0.93
     voiced_burst_threshold: float = 1.37
-    # Music does not stand out, and its partials correlate by this much with those two frames on.
-    steadiness_threshold: float = 0.5
+    # Notes of music stand out less than this, and their partials correlate so well over two frames.
+    steady_contrast: float = 2.0
+    steadiness_threshold: float = 0.53
     # Either is a word after all at this confidence of the detector, or of the model in a language.
     word_threshold: float = 0.99
     language_threshold: float = 0.7

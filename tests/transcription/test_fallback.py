@@ -113,9 +113,9 @@ def test_a_speaker_who_repeats_a_word_keeps_it(tiny, say):
 @pytest.mark.parametrize("count", [8, pytest.param(40, marks=pytest.mark.slow)])
 def test_a_word_said_over_and_over_is_reported_as_doubtful(tiny, say, clips, join, count):
     digits = join([np.trim_zeros(say("seven", "en-us"))] * count, 0.2)[0]
-    recording, (_, (start, end)) = join([clips[0], digits])
+    recording, (sentence, (start, end)) = join([clips[0], digits])
     doubtful = tiny.transcribe(recording, language="en").doubtful
-    assert doubtful[0].start > start - 1
+    assert doubtful[0].start > sentence[1] - 0.7  # At most its last word is taken in.
     assert sum(span.end - span.start for span in doubtful) > 0.8 * (end - start)
 
 

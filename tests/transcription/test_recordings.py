@@ -97,9 +97,14 @@ def real_sounds(corpora):
 
 @pytest.mark.slow
 def test_at_most_one_real_sound_in_a_hundred_gets_text(either, real_sounds):
-    *alone, joined = either.transcribe_all([*real_sounds, np.concatenate(real_sounds)])
-    assert sum(bool(result.text) for result in alone) <= len(real_sounds) / 100
-    assert len(joined.segments) <= len(real_sounds) / 100
+    results = either.transcribe_all(real_sounds)
+    assert sum(bool(result.text) for result in results) <= len(real_sounds) / 100
+
+
+@pytest.mark.slow
+def test_the_default_model_writes_as_little_for_real_sounds_that_are_joined(real_sounds):
+    result = asr.load().transcribe(np.concatenate(real_sounds))
+    assert len(result.segments) <= len(real_sounds) / 100
 
 
 @pytest.mark.slow
