@@ -14,7 +14,7 @@ from asr.transcription.decoding import DecodingRequest, DecodingResult
 from asr.transcription.languages import LanguagePrior
 from asr.transcription.options import translates_utterances
 from asr.transcription.timestamps import SENTENCE_END
-from asr.vad.false_alarms import is_burst
+from asr.vad.false_alarms import is_burst, is_unvoiced
 from asr.vad.frames import FRAME_SECONDS, frames_in
 from asr.vad.windows import Window
 
@@ -108,6 +108,8 @@ def _is_no_speech(result: DecodingResult) -> bool:
     if result.language_confidence < vad.language_threshold and is_burst(window):
         return True
     has_language = result.language_confidence >= vad.no_language_threshold
+    if not has_language and is_unvoiced(window):
+        return True
     weight = vad.model_weight if has_language else vad.no_language_weight
     return window.confidence - weight * result.caption < vad.confidence_threshold
 

@@ -57,8 +57,23 @@ def is_burst(window: Window) -> bool:
     The loudest part of a word is its vowel, which is periodic and leaves the detector in no doubt.
     """
     options = window.options
-    if _is_beyond_doubt(window) or not options.burst_contrast <= window.contrast < np.inf:
+    if _is_beyond_doubt(window) or not _stands_out(window):
         return False
+    probability, periodicity = _likeliest_burst(window)
+    return probability < min(options.burst_threshold, options.voiced_burst_threshold - periodicity)
+
+
+def is_unvoiced(window: Window) -> bool:
+    """Whether it is a burst with next to no voice in it, however sure the detector is."""
+    return _stands_out(window) and _likeliest_burst(window)[1] < window.options.unvoiced_threshold
+
+
+def _stands_out(window: Window) -> bool:
+    return window.options.burst_contrast <= window.contrast < np.inf
+
+
+def _likeliest_burst(window: Window) -> tuple[float, float]:
+    """Its probability of speech and its periodicity, both weighted by power."""
     speech = np.maximum(window.speech, np.r_[window.speech[1:], 0])  # It lags by a frame.
     power = window.loudness.astype(float) ** 2 + 1e-20
     spans = window.speech_runs(BURST_PAUSE_SECONDS).tolist()
@@ -67,9 +82,7 @@ def is_burst(window: Window) -> bool:
     likeliest = max(parts, key=lambda own: np.average(speech[own], weights=power[own]))
     probability = np.average(speech[likeliest], weights=power[likeliest])
     periodicity = np.average(_periodicities(window)[likeliest], weights=power[likeliest])
-    return bool(
-        probability < min(options.burst_threshold, options.voiced_burst_threshold - periodicity)
-    )
+    return float(probability), float(periodicity)
 
 
 def _is_beyond_doubt(window: Window) -> bool:

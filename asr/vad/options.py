@@ -49,6 +49,7 @@ class VadOptions:
     burst_contrast: float = 6.0
     burst_threshold: float = 0.93
     voiced_burst_threshold: float = 1.37
+    unvoiced_threshold: float = 0.33  # Of periodicity, where the model finds no language
     # Notes of music stand out less than this, and their partials correlate so well over two frames.
     steady_contrast: float = 2.0
     steadiness_threshold: float = 0.53
