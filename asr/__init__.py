@@ -1,5 +1,6 @@
 """Train speech recognition, transcribe recordings and score the result."""
 
+import random
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -99,7 +100,10 @@ else:  # A type checker that saw `__getattr__` would accept any misspelled name.
     def __getattr__(name: str) -> object:
         for home, names in _HOMES.items():
             if name in names:
-                return getattr(import_module(home), name)
+                state = random.getstate()  # rich draws a number as it is imported.
+                module = import_module(home)
+                random.setstate(state)
+                return getattr(module, name)
         raise AttributeError(f"module 'asr' has no attribute {name!r}")
 
 

@@ -96,7 +96,7 @@ def _checked(name: str, value: Any, hint: Any) -> Any:
         return tuple(_checked(name, item, arguments[0]) for item in values)
     if origin is Literal:
         if value not in arguments:
-            raise AsrError(f"{name} must be one of {', '.join(arguments)}, not {value!r}")
+            raise AsrError(f"{name} must be one of {', '.join(map(str, arguments))}, not {value!r}")
         return value
     if hint is float and type(value) is int:
         return float(value)

@@ -47,7 +47,7 @@ class FrontEnd(nn.Module):
 
 
 class LogMel(FrontEnd):
-    hop_length = HOP_LENGTH
+    hop_length, fft_length = HOP_LENGTH, WINDOW_LENGTH
     filters: Tensor
     window: Tensor
     mean: Tensor
@@ -56,7 +56,7 @@ class LogMel(FrontEnd):
     def __init__(self, config: FeatureConfig) -> None:
         super().__init__()
         self.config = config
-        self.register_buffer("filters", torch.from_numpy(mel_filters(config.mels)))
+        self.register_buffer("filters", torch.from_numpy(mel_filters(config.mels, self.fft_length)))
         self.register_buffer("window", torch.hann_window(WINDOW_LENGTH), persistent=False)
         self.register_buffer("mean", torch.zeros(config.mels))
         self.register_buffer("deviation", torch.ones(config.mels))
@@ -66,12 +66,11 @@ class LogMel(FrontEnd):
         lengths = torch.tensor([len(clip) // HOP_LENGTH for clip in clips])
         samples = self.window.new_zeros(len(clips), max(map(len, clips)) + WINDOW_LENGTH)
         for row, clip in zip(samples, clips, strict=True):
-            # Each clip is mirrored at its own ends, so its batch mates cannot show in its frames.
-            mirrored = np.pad(clip, WINDOW_LENGTH // 2, mode="reflect")
-            row[: len(mirrored)].copy_(torch.from_numpy(mirrored))
+            padded = self._padded(clip)  # At its own ends, so that batch mates cannot show in it
+            row[: len(padded)].copy_(torch.from_numpy(padded))
         rows = max(1, CPU_SAMPLES // samples.shape[1]) if samples.is_cpu else len(samples)
         power = torch.cat([self._mel_power(part) for part in samples.split(rows)])
-        return power.clamp_(min=POWER_FLOOR).log10_(), lengths
+        return self._floored(power).log10_(), lengths
 
     def normalize(self, log_mel: Tensor, lengths: Tensor) -> Tensor:
         centered, real = self._centered(log_mel, lengths)
@@ -86,9 +85,15 @@ class LogMel(FrontEnd):
         # The floor keeps a band that the corpus leaves empty from being blown up into noise.
         self.deviation.copy_(frames.std(0).clamp(min=0.5))
 
+    def _padded(self, clip: NDArray[np.float32]) -> NDArray[np.float32]:
+        return np.pad(clip, WINDOW_LENGTH // 2, mode="reflect")
+
+    def _floored(self, power: Tensor) -> Tensor:
+        return power.clamp_(min=POWER_FLOOR)
+
     def _mel_power(self, samples: Tensor) -> Tensor:
         frames = samples.unfold(1, WINDOW_LENGTH, HOP_LENGTH)[:, :-1]
-        spectrum = torch.fft.rfft(frames * self.window)
+        spectrum = torch.fft.rfft(frames * self.window, self.fft_length)
         return (spectrum.real.square() + spectrum.imag.square()) @ self.filters.T
 
     def _centered(self, log_mel: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
@@ -103,6 +108,30 @@ class LogMel(FrontEnd):
         loudness = log_mel.mean(2, keepdim=True)
         weights = (2 * loudness).masked_fill(~real, -torch.inf).softmax(1)
         return log_mel - (weights * loudness).sum(1, keepdim=True), real
+
+
+class StandardizedLogMel(LogMel):
+    """NeMo's: with pre-emphasis, and with each band standardized over its clip."""
+
+    fft_length = 512
+
+    def __init__(self, mels: int, preemphasis: float) -> None:
+        super().__init__(FeatureConfig(mels=mels, centering="spectrum"))
+        self.preemphasis = preemphasis
+        self.window = torch.hann_window(WINDOW_LENGTH, periodic=False)
+
+    def normalize(self, log_mel: Tensor, lengths: Tensor) -> Tensor:
+        counts, real = _real_frames(log_mel, lengths)
+        centered = (log_mel - (log_mel * real).sum(1, keepdim=True) / counts) * real
+        deviation = (centered.square().sum(1, keepdim=True) / (counts - 1).clamp(min=1)).sqrt()
+        return centered / (deviation + 1e-5 / np.log(10))  # NeMo's logarithm is the natural one.
+
+    def _padded(self, clip: NDArray[np.float32]) -> NDArray[np.float32]:
+        emphasized = np.concatenate([clip[:1], clip[1:] - self.preemphasis * clip[:-1]])
+        return np.pad(emphasized, WINDOW_LENGTH // 2)
+
+    def _floored(self, power: Tensor) -> Tensor:
+        return power.add_(2.0**-24)
 
 
 class Waveform(FrontEnd):
@@ -142,10 +171,10 @@ def mel_corners_hz(mels: int) -> NDArray[np.float64]:
     return np.where(scale < knee_mel, linear, knee_hz * np.exp(log_step * (scale - knee_mel)))
 
 
-def mel_filters(mels: int) -> NDArray[np.float32]:
+def mel_filters(mels: int, fft_length: int = WINDOW_LENGTH) -> NDArray[np.float32]:
     """Triangles of equal area, (mels, FFT bins)."""
     corners = mel_corners_hz(mels)[:, None]
     low, middle, high = corners[:-2], corners[1:-1], corners[2:]
-    hz = np.linspace(0, NYQUIST_HZ, WINDOW_LENGTH // 2 + 1)
+    hz = np.linspace(0, NYQUIST_HZ, fft_length // 2 + 1)
     triangles = np.minimum((hz - low) / (middle - low), (high - hz) / (high - middle)).clip(min=0)
     return (triangles * 2 / (high - low)).astype(np.float32)

@@ -48,7 +48,8 @@ class ForcedAligner:
     def __init__(
         self, recognizer: Recognizer, options: Options, text: Text, first_pass: FirstPass
     ) -> None:
-        self.recognizer, self.model = recognizer, recognizer.model.for_language(options.language)
+        self.recognizer = recognizer
+        self.model = recognizer.writer(first_pass.transcript.language, options.task)
         self.options, self.text, self.first_pass = options, text, first_pass
         self.spellings = _spellings(self.model, text, options)
         self.most_tokens = FULLEST_DECODER * self.model.network.config.decoder_positions or np.inf

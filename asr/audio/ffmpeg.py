@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import accumulate, chain, dropwhile, groupby, islice
+from itertools import chain, dropwhile, groupby, islice
 from typing import NamedTuple
 
 import av
@@ -113,16 +113,6 @@ def stated_duration(path: File) -> float | None:
         # Matroska states the last timestamp, and the others the time from the first.
         skipped = clock_origin(container) if format_of(container) == "matroska" else 0
         return max(0.0, container.duration / av.time_base - skipped)
-
-
-def packets_outlast(path: File, seconds: float) -> bool:
-    """Whether an audio track's packets claim more than this time, which is quick to add up."""
-    with open_file(path) as container, suppress(*READ_ERRORS):
-        stream = container.streams.audio[0]
-        ticks = accumulate(packet.duration or 0 for packet in demux(container, stream))
-        tick_seconds = float(stream.time_base or 0)
-        return any(count * tick_seconds > seconds for count in ticks)
-    return False
 
 
 @cached_per_file

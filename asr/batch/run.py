@@ -213,7 +213,9 @@ def warn_of_missing(source: Input, transcript: Transcript, offset: float = 0) ->
         logger.warning(f"Warning: {source}: no text for the speech {when}")
     for span in transcript.doubtful:
         when = from_to(offset + span.start, offset + span.end)
-        logger.warning(f"Warning: {source}: a word or sound is repeated {when}; check its count")
+        logger.warning(
+            f"Warning: {source}: check the text {when}, for a repeat or another language"
+        )
 
 
 def _fail(result: FileResult, error: AsrError) -> None:

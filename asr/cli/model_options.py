@@ -16,7 +16,9 @@ from asr.text.languages import language_code
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 model_option = click.option(
-    "--model", default=DEFAULT_MODEL, help="A checkpoint, a Whisper size or a hub id."
+    "--model",
+    default=DEFAULT_MODEL,
+    help="A checkpoint, a name such as small or parakeet, or a hub id. auto follows the language.",
 )
 device_option = click.option("--device", help="cpu, cuda or cuda:N.  [default: CUDA if present]")
 threads_option = click.option(

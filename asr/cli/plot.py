@@ -135,7 +135,7 @@ def positions(output: Path, overwrite: bool, model: str) -> None:
 
     with _drawing(output, overwrite, [], model):
         recognizer, _ = load_model(model, {"device": "cpu", "exact": True})
-        plot_positions(recognizer.model, output)
+        plot_positions(recognizer.writer(), output)
 
 
 @plot.command()

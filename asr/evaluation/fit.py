@@ -40,7 +40,7 @@ class Judge:
         except AsrError as error:
             raise AsrError(f"{name}: cannot judge this text: {error}") from error
         self.model, self.running = (
-            self.model.for_language(self.options.language),
+            recognizer.writer(self.options.language, task),
             recognizer.running,
         )
 

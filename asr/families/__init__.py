@@ -7,7 +7,7 @@ import pkgutil
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast, runtime_checkable
 
 if TYPE_CHECKING:
     from asr.families.base import SpeechModel
@@ -16,12 +16,23 @@ if TYPE_CHECKING:
 class Family(Protocol):
     NAME: str  # For messages
     SHORT_NAMES: Mapping[str, str]  # Names that stand for Hugging Face ids
+    BEST_FOR: Mapping[
+        str, str
+    ]  # The languages that go to one of its models by default, and its name
 
     def recognizes(self, config: Mapping[str, Any]) -> bool:
         """Whether a folder with this config.json holds one of its models."""
 
     def load(self, folder: Path) -> "SpeechModel":
         """The model as it is stored."""
+
+
+@runtime_checkable
+class RoundingFamily(Protocol):
+    """One whose models are so large that their int8 weights are worth keeping on disk."""
+
+    def load_rounded(self, folder: Path) -> "SpeechModel":
+        """The model with int8 layers, for inference on a CPU."""
 
 
 def all_families() -> list[Family]:

@@ -64,13 +64,14 @@ class SpeechModel:
     alignment_heads: tuple[tuple[int, int], ...] = ()
     # The Chinese script of its corpus, if it was taught one but is able to write the other too
     script: Script | None = None
+    name: str | None = None  # If it was chosen for the user
 
     # Whether it learned from single utterances, so that a long recording must be cut into those
     reads_utterances: ClassVar[bool] = False
 
     @property
     def device(self) -> torch.device:
-        return self.network.encoder.norm.weight.device
+        return self.network.encoder.like.device
 
     @property
     def frame_length(self) -> int:
@@ -95,6 +96,12 @@ class SpeechModel:
     def translation_language(self) -> str | None:
         """What it translates into, if that is known."""
         return None
+
+    @property
+    def needs_identifier(self) -> bool:
+        """Whether it knows only some languages, and can neither name one nor be told one."""
+        tokenizer = self.tokenizer
+        return bool(tokenizer.languages) and not (tokenizer.language_tokens or self.language)
 
     def ctc_writes(self, task: str) -> bool:
         return self.network.ctc_head is not None and self.ctc_transcribes and task == "transcribe"

@@ -16,8 +16,12 @@ from asr.families.files import check_layout, weight_files
 
 logger = logging.getLogger(__name__)
 
+# The default stands for the best model for each language: a family's specialist where there is one.
+DEFAULT_MODEL = "auto"
 # The smallest Whisper that is sound in many languages. It translates, and is quick on a laptop.
-DEFAULT_MODEL = "small"
+GENERAL_MODEL = "small"
+IDENTIFIER_MODEL = "tiny"  # Of languages, for a model that cannot name them
+SPECIALISTS = {code: name for family in all_families() for code, name in family.BEST_FOR.items()}
 SHORT_NAMES = {name: id for family in all_families() for name, id in family.SHORT_NAMES.items()}
 
 # All that a model needs beside its weights. The JSON files left out are the Trainer's logs.
@@ -25,6 +29,10 @@ _SMALL_FILES = r"(?!trainer_state|.*_results\.).*\.json|merges\.txt|features\.sa
 # Beside a repository's snapshots, we keep the size of each of its files. That tells a whole
 # download from one that was interrupted, or from the part of it that another program needed.
 _LISTINGS = "asr-listings"
+
+
+def specialist_for(language: str | None) -> str | None:
+    return SPECIALISTS.get(language or "")
 
 
 def find_model(name: str | os.PathLike[str]) -> Path:
@@ -41,7 +49,7 @@ def find_model(name: str | os.PathLike[str]) -> Path:
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repository):
         raise AsrError(
             f"{name}: no such model: not a folder with a config.json, a Hugging Face id "
-            f"or a short name such as {DEFAULT_MODEL}{suggestion(str(name), SHORT_NAMES)}"
+            f"or a short name such as {GENERAL_MODEL}{suggestion(str(name), SHORT_NAMES)}"
         )
     snapshot = _cached_snapshot(repository)
     if snapshot is None:

@@ -3,15 +3,17 @@
 from pathlib import Path
 
 from asr.errors import AsrError
-from asr.families import all_families, files
+from asr.families import RoundingFamily, all_families, files
 from asr.families.base import SpeechModel
 
 
-def read_model(folder: Path) -> SpeechModel:
-    """The model as it is stored."""
+def read_model(folder: Path, *, may_round: bool = False) -> SpeechModel:
+    """The model as it is stored or, if it `may_round`, perhaps with int8 layers for a CPU."""
     config, families = files.read_json(folder / "config.json"), all_families()
     for family in families:
         if family.recognizes(config):
+            if may_round and isinstance(family, RoundingFamily):
+                return family.load_rounded(folder)
             return family.load(folder)
     raise AsrError(
         f"{folder}: holds a model of the type {config.get('model_type')!r}, and the kinds that can "

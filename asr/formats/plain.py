@@ -9,14 +9,16 @@ from typing import Any
 from asr.errors import AsrError
 from asr.formats.link import Link
 from asr.formats.timeline import milliseconds, one_line, speaker_of, spoken_segments
-from asr.transcription.transcript import Segment, Span, Transcript, Word
+from asr.transcription.transcript import CHANNEL_SPEAKERS, Segment, Span, Transcript, Word
 
 # A paragraph of this length ends at the next pause, or without one at twice the length. A clip is
 # therefore always one line, and the lines printed for many clips can be scored as they are.
 PARAGRAPH_SECONDS = 30
 PARAGRAPH_PAUSE_SECONDS = 0.8
 # The speakers of a two-channel call are named for their channels.
-_CTM_CHANNELS: dict[str | None, int] = {"left": 1, "right": 2}
+_CTM_CHANNELS: dict[str | None, int] = {
+    name: index + 1 for index, name in enumerate(CHANNEL_SPEAKERS)
+}
 _SPOKEN_MARKS = "%‰#&§"
 _SCLITE_MARKUP = re.compile(r"[\s{};]+")
 
@@ -104,6 +106,7 @@ def _segment_object(segment: Segment) -> dict[str, Any]:
         "transcript": segment.transcript,
         "line": segment.line,
         "match": segment.match,
+        "model": segment.model,
         "confidence": segment.confidence and round(segment.confidence, 4),
     }
     fields |= {key: value for key, value in extras.items() if value is not None}

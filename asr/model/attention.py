@@ -25,11 +25,18 @@ class SelfAttention(nn.Module):
         state: DecoderState | None = None,
         layer: int = 0,
     ) -> Tensor:
-        projected = split_heads(self.query_key_value(sequence), 3, self.heads)
-        query, key, value = projected
+        query, keys_and_values, bias = self.project(sequence, bias)
         if state is not None and state.cache is not None:
-            key, value = state.remember(layer, projected[1:])
+            keys_and_values = state.remember(layer, keys_and_values)
+        key, value = keys_and_values
         return self.output(attend(query.to(key.dtype), key, value, bias).to(query.dtype))
+
+    def project(
+        self, sequence: Tensor, bias: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The queries, the keys stacked with the values, and what is added to their scores."""
+        projected = split_heads(self.query_key_value(sequence), 3, self.heads)
+        return projected[0], projected[1:], bias
 
 
 class CrossAttention(nn.Module):

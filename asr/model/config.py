@@ -23,7 +23,7 @@ class ModelConfig:
     ] = "conformer"
     kernel_size: PositiveCount = 15
     norm: Literal["pre", "post"] = "pre"
-    activation: Literal["relu", "gelu"] = "relu"
+    activation: Literal["relu", "gelu", "silu"] = "relu"
     dropout: Annotated[float, Range(0, 0.9)] = 0.1
     # "conv2d" shortens time by four, and Whisper's "conv1d" by two.
     subsampling: Literal["conv2d", "conv1d"] = "conv2d"

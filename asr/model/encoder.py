@@ -50,7 +50,11 @@ class Encoder(nn.Module):
 
     factor: int  # Input frames for each of the output's
     blocks: nn.ModuleList
-    norm: nn.LayerNorm
+
+    @property
+    def like(self) -> Tensor:
+        """A tensor with the device and the type of its activations. No backend swaps a norm."""
+        return next(part.weight for part in self.modules() if isinstance(part, nn.LayerNorm))
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return -(-lengths // self.factor)

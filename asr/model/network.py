@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from asr.model.config import ModelConfig
 from asr.model.decoder import Decoder
 from asr.model.encoder import Encoder, TransformerEncoder
+from asr.model.transducer import Transducer
 
 
 class CtcHead(nn.Module):
@@ -25,7 +26,12 @@ class CtcHead(nn.Module):
 
 class Network(nn.Module):
     def __init__(
-        self, config: ModelConfig, mels: int, vocabulary_size: int, encoder: Encoder | None = None
+        self,
+        config: ModelConfig,
+        mels: int,
+        vocabulary_size: int,
+        encoder: Encoder | None = None,
+        transducer: Transducer | None = None,
     ) -> None:
         """The encoder is the config's, unless one of another architecture is given."""
         super().__init__()
@@ -33,6 +39,7 @@ class Network(nn.Module):
         self.encoder = TransformerEncoder(config, mels) if encoder is None else encoder
         self.decoder = Decoder(config, vocabulary_size) if config.decoder_layers else None
         self.ctc_head = CtcHead(config, vocabulary_size) if config.ctc_outputs else None
+        self.transducer = transducer
         self._tie()
 
     @classmethod
@@ -55,7 +62,7 @@ class Network(nn.Module):
     @property
     def dtype(self) -> torch.dtype:
         """That of its activations."""
-        return self.encoder.norm.weight.dtype
+        return self.encoder.like.dtype
 
     def forward(
         self, features: Tensor, lengths: Tensor, tokens: Tensor

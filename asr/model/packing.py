@@ -48,7 +48,10 @@ def _kinds(layer: nn.Linear, name: str) -> Sequence[Callable[[Tensor, Tensor | N
         return [Int8Linear, PackedLinear]
     if layer.weight.numel() < INT8_LEAST_STEP_WEIGHTS:
         return [StepLinear, PackedLinear]
-    return [OutputInt8Linear if name == "decoder.output" else MixedInt8Linear, PackedLinear]
+    return [
+        OutputInt8Linear if name in ("decoder.output", "transducer.output") else MixedInt8Linear,
+        PackedLinear,
+    ]
 
 
 def _prepare_output(decoder: Decoder) -> None:

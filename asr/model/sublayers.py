@@ -1,5 +1,7 @@
 """The parts that encoder and decoder blocks are built from, apart from attention."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch.nn.functional as F
@@ -8,6 +10,12 @@ from torch import Tensor, nn
 from asr.model.config import ModelConfig
 from asr.model.dropout import Dropout
 from asr.model.padding import Padding
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": F.relu_,
+    "gelu": F.gelu,
+    "silu": partial(F.silu, inplace=True),
+}
 
 
 class Residual(nn.Module):
@@ -30,7 +38,7 @@ class FeedForward(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.expand = nn.Linear(config.width, config.feed_forward)
-        self.activation = F.gelu if config.activation == "gelu" else F.relu_
+        self.activation = ACTIVATIONS[config.activation]
         self.dropout = Dropout(config.dropout)
         self.output = nn.Linear(config.feed_forward, config.width)
 
@@ -43,12 +51,12 @@ class FeedForward(nn.Module):
 class ConvolutionModule(nn.Module):
     """The Conformer's gated depthwise convolution, with a norm that ignores batch mates."""
 
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig, *, has_norm: bool = True) -> None:
         super().__init__()
         width, size = config.width, config.kernel_size
         self.gated = nn.Linear(width, 2 * width)
         self.depthwise = nn.Conv2d(width, width, (size, 1), padding=(size // 2, 0), groups=width)
-        self.norm = nn.LayerNorm(width)
+        self.norm = nn.LayerNorm(width) if has_norm else nn.Identity()
         self.output = nn.Linear(width, width)
 
     def forward(self, frames: Tensor, padding: Padding) -> Tensor:

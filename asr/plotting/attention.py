@@ -58,7 +58,7 @@ def plot_attention(
     output: Path,
 ) -> None:
     resolved = resolve_options(recognizer.model, options)
-    model, kind = recognizer.model.for_language(resolved.language), selection.kind
+    model, kind = recognizer.writer().for_language(resolved.language), selection.kind
     layers = _chosen("layer", selection.layers, _layer_count(model, kind))
     heads = _chosen("head", selection.heads, model.network.config.heads)
     excerpt = Excerpt.of(clip, model.window_seconds)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -29,9 +29,7 @@ def attention_maps(
     assert stack is not None
     wanted = CrossAttention if kind == "cross" else SelfAttention
     attentions = [part for part in stack.modules() if isinstance(part, wanted)]
-    with _outputs_of(
-        [part for layer in layers for part in attentions[layer].children()]
-    ) as outputs:
+    with _inputs_of([attentions[layer] for layer in layers]) as inputs:
         encoded = network.encoder(model.front_end.normalize(features, lengths), lengths)
         if network.decoder is not None and kind != "encoder":
             text = torch.tensor([tokens], device=model.device)
@@ -39,30 +37,24 @@ def attention_maps(
 
     def weights(attention: nn.Module) -> Tensor:
         if isinstance(attention, CrossAttention):
-            [query] = split_heads(outputs[attention.query], 1, heads)
-            key, _ = split_heads(outputs[attention.key_value], 2, heads)
-            return attention_weights(query, key)[0, :, :, :frames]
+            sequence, state, layer = inputs[attention]
+            [query] = split_heads(attention.query(sequence), 1, heads)
+            return attention_weights(query, state.memory[layer].key)[0, :, :, :frames]
         assert isinstance(attention, SelfAttention)
-        query, key, _ = split_heads(outputs[attention.query_key_value], 3, heads)
-        if kind == "encoder":
-            return attention_weights(query[:, :, :frames], key)[0, :, :, :frames]
-        future = query.new_full((len(tokens), len(tokens)), -torch.inf).triu_(1)
-        return attention_weights(query, key, future)[0]
+        query, (key, _), bias = attention.project(*inputs[attention][:2])
+        shown = frames if kind == "encoder" else len(tokens)
+        return attention_weights(query, key, bias)[0, :, :shown, :shown]
 
     return [weights(attentions[layer]) for layer in layers]
 
 
 @contextmanager
-def _outputs_of(modules: Sequence[nn.Module]) -> Iterator[dict[nn.Module, Tensor]]:
-    """The network keeps no weights, so they are worked out from what its projections gave."""
-    outputs: dict[nn.Module, Tensor] = {}
-
-    def keep(module: nn.Module, _: object, output: Tensor) -> None:
-        outputs[module] = output
-
-    hooks = [module.register_forward_hook(keep) for module in modules]
+def _inputs_of(modules: Sequence[nn.Module]) -> Iterator[dict[nn.Module, tuple[Any, ...]]]:
+    """The network keeps no weights, so they are worked out again from what each layer was given."""
+    inputs: dict[nn.Module, tuple[Any, ...]] = {}
+    hooks = [module.register_forward_pre_hook(inputs.__setitem__) for module in modules]
     try:
-        yield outputs
+        yield inputs
     finally:
         for hook in hooks:
             hook.remove()

@@ -30,7 +30,7 @@ def plot_positions(model: SpeechModel, output: Path) -> None:
         for (name, positions), (values, likeness) in zip(stacks.items(), grid, strict=True):
             is_stored = positions.table is not None
             rows = SINUSOID_ROWS if positions.table is None else len(positions.table)
-            blank = network.encoder.norm.weight.new_zeros(1, rows, network.config.width)
+            blank = network.encoder.like.new_zeros(1, rows, network.config.width)
             table = positions(blank)[0].float().cpu()
             # A few outliers of a learned table would otherwise wash out the rest.
             reach = float(torch.quantile(table.abs(), 0.99))

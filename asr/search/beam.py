@@ -38,10 +38,11 @@ class Hypothesis:
     tokens: list[int]  # Without the prompt and the end token
     score: float  # The weighted sum of the scorers' log probabilities
     ended: bool = True  # False if it was stopped at its length limit
-    # If a decoder had a say: its probability for each token, and its cross-attention queries as
-    # it chose each token and the end, (layers, tokens + 1, width)
-    probabilities: Sequence[float] = ()
+    probabilities: Sequence[float] = ()  # For each token, by a decoder or a transducer
+    # A decoder's cross-attention queries as it chose each token and the end: (layers, tokens + 1,
+    # width)
     queries: Tensor | None = None
+    spans: Sequence[tuple[int, int]] = ()  # A transducer's start and end frames for each token
 
     def without_loop(self) -> "Hypothesis":
         count = len(self.tokens) - looping_tail(self.tokens)
@@ -76,7 +77,18 @@ def search(
             results |= beams.n_best([index for index, is_done in enumerate(done) if is_done])
             if all(done):
                 return [results[utterance] for utterance in range(len(results))]
-            beams.select_utterances(_closing_gaps(done))
+            beams.select_utterances(closing_gaps(done))
+
+
+def sample(scores: Tensor, temperature: float, generator: torch.Generator) -> Tensor:
+    """A token for each of (utterances, 1, vocabulary): by lot, or at temperature 0 the best."""
+    if not temperature:
+        # numpy finds a maximum's index ten times as fast as torch does on a CPU.
+        return torch.as_tensor((scores.numpy() if scores.is_cpu else scores).argmax(2))
+    # One draw serves the whole batch, so that a clip's text ignores its batch mates.
+    draw = 1 - float(torch.rand((), generator=generator))
+    cumulative = (scores / temperature).softmax(2).cumsum(2)
+    return (cumulative < draw * cumulative[..., -1:]).sum(2)
 
 
 def looping_tail(tokens: Sequence[int]) -> int:
@@ -199,15 +211,8 @@ class Beams:
 
     def _choose(self, scores: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """The parent beam and the new token of each next hypothesis."""
-        if self.options.temperature:
-            # One draw serves the whole batch, so that a clip's text ignores its batch mates.
-            draw = 1 - float(torch.rand((), generator=self.generator))
-            cumulative = (scores / self.options.temperature).softmax(2).cumsum(2)
-            tokens = (cumulative < draw * cumulative[..., -1:]).sum(2)
-            return torch.zeros_like(tokens), tokens
         if self.size == 1:
-            # numpy finds a maximum's index ten times as fast as torch does on a CPU.
-            tokens = torch.as_tensor((scores.numpy() if scores.is_cpu else scores).argmax(2))
+            tokens = sample(scores, self.options.temperature, self.generator)
             return torch.zeros_like(tokens), tokens
         ranks = scores / lengths[..., None] ** self.options.length_penalty
         choices = ranks.flatten(1).topk(self.size).indices
@@ -225,7 +230,7 @@ def _keeping_rows(parents: Tensor) -> Tensor:
     return order.masked_scatter(~has_child, beams[~is_first])
 
 
-def _closing_gaps(done: list[bool]) -> list[int]:
+def closing_gaps(done: list[bool]) -> list[int]:
     """The unfinished indices, with the last ones moved into the gaps so that few are copied."""
     kept = [index for index, is_done in enumerate(done) if not is_done]
     return [kept.pop() if done[index] else index for index in range(len(kept))]

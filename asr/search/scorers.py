@@ -150,7 +150,9 @@ class Hotwords:
         earned: float = 0.0  # By finished phrases
         pending: float = 0.0  # By the phrase that is under way
 
-    def __init__(self, phrases: Sequence[Sequence[int]]) -> None:
+    def __init__(self, phrases: Sequence[Sequence[int]], blank: int | None = None) -> None:
+        """A transducer's `blank` leaves a phrase as it stands."""
+        self.blank = blank
         self.phrases = set(map(tuple, phrases))
         self.following: dict[tuple[int, ...], set[int]] = {own: set() for own in self.phrases}
         for phrase in self.phrases:
@@ -158,6 +160,8 @@ class Hotwords:
                 self.following.setdefault(phrase[:length], set()).add(phrase[length])
 
     def after(self, match: Match, token: int) -> Match:
+        if token == self.blank:
+            return match
         text = (*match.begun, token)
         begun = next((text[n:] for n in range(len(text)) if text[n:] in self.following), ())
         if len(begun) <= 1:  # A first token earns nothing, as it is no sign of the phrase.
@@ -171,6 +175,8 @@ class Hotwords:
         """The whole bonus after each token that carries a phrase on. Any other leaves `earned`."""
         ends = (match.begun[start:] for start in range(len(match.begun)))
         tokens = set().union(*(self.following.get(end, ()) for end in ends))
+        if self.blank is not None:
+            tokens.add(self.blank)
         return {token: sum(self.after(match, token)[1:]) for token in tokens}
 
 

@@ -21,8 +21,8 @@ def model_card(model: SpeechModel, settings: Settings) -> dict[str, Any]:
     defaults = resolve_options(model, settings.options)
     tasks = [task for task in get_args(Task) if _can(model, {**settings.options, "task": task})]
     default_languages = _choices(defaults)
-    if _detects_language(model):
-        codes = [c for code in model.tokenizer.language_tokens for c in _with_scripts(code)]
+    if _detects_language(model) or not model.tokenizer.language_tokens:
+        codes = [c for code in model.tokenizer.languages for c in _with_scripts(code)]
     else:
         codes = _choices(resolve_options(model, {}))
     names = _language_names(model)
@@ -54,7 +54,7 @@ def _can(model: SpeechModel, options: dict[str, Any]) -> bool:
 
 
 def _detects_language(model: SpeechModel) -> bool:
-    return bool(model.tokenizer.language_tokens) and model.language is None
+    return model.needs_identifier or (bool(model.tokenizer.language_tokens) and not model.language)
 
 
 def _with_scripts(code: str) -> list[str]:

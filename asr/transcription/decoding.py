@@ -1,7 +1,7 @@
 """One batch of windows through a model: their languages, their text, and the time of each token."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -23,9 +23,17 @@ from asr.search.scorers import (
     LogitFilter,
     Scorer,
 )
+from asr.search.transducer import align_transducer, transducer_search
 from asr.text.words import has_letters
 from asr.transcription.options import Options
-from asr.transcription.timestamps import Timing, Trace, time_by_attention, time_by_ctc
+from asr.transcription.timestamps import (
+    NO_TIMING,
+    Timing,
+    Trace,
+    time_by_attention,
+    time_by_ctc,
+    time_by_transducer,
+)
 from asr.vad.frames import FRAME_SECONDS
 from asr.vad.windows import Window
 
@@ -34,6 +42,9 @@ TOKENS_PER_SECOND = 50
 # A model that learned from subtitles names a sound in these: [Music], (dog barks), *sneezes*.
 CAPTION_MARKS = "[(*"
 NO_OPINION = 0.5  # The language confidence of a model that has no languages to choose from
+# In a language that it lacks, a model is seldom this sure of its tokens.
+NATIVE_PROBABILITY = 0.9
+HOTWORD_BEAM_SIZE = 4  # Greedy search is past a phrase's first token before it earns anything.
 OUTPUT_ROWS = 128  # Scored at a time, which bounds the memory of their logits
 
 LanguageScores = Mapping[str, float]  # The log probability of each language
@@ -50,6 +61,10 @@ class DecodingRequest:
     exact: bool = False
     channel: int = 0  # Among those of its source that are transcribed apart
     is_one_word: bool = False  # Its recording is too short for the detector to be sure of.
+    # For a model that cannot tell by itself: the identifier's result, and a language that the model
+    # lacks and that this may be
+    identified: "DecodingResult | None" = None
+    suspected_language: str | None = None
     splits: int = 0  # How often it has been cut in two with no gap to show where
     tokens: Sequence[int] = ()  # Its text, if that is known and is only to be aligned
     hinted: "DecodingResult | None" = None  # What came of it with hints, which this is to confirm
@@ -57,18 +72,25 @@ class DecodingRequest:
 
 @dataclass(frozen=True)
 class DecodingResult:
+    model: SpeechModel
     request: DecodingRequest
     language: str | None
     language_scores: LanguageScores | None  # If the language was detected
     no_speech: float  # The model's probability of that or, if it has none, how unsure its text is
     caption: float  # The probability that it would name a sound instead, if that were allowed
     language_confidence: float  # In the likeliest of all its languages
-    hypotheses: list[Hypothesis]  # The best first
-    pieces: list[str]  # The text of each token of the best
-    timing: Timing
-    transcript: str | None  # Beside a translation
     # For each of the window's phrases, if the language was detected and there are several
     phrase_languages: Sequence[LanguageScores] = ()
+    hypotheses: Sequence[Hypothesis] = ()  # The best first
+    pieces: Sequence[str] = ()  # The text of each token of the best
+    timing: Timing = NO_TIMING
+    transcript: str | None = None  # Beside a translation
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether the identifier suspects a language that the model lacks, and the text agrees."""
+        is_suspect = self.request.suspected_language is not None
+        return is_suspect and self.timing.mean_probability < NATIVE_PROBABILITY
 
     @property
     def hypothesis(self) -> Hypothesis:
@@ -89,6 +111,39 @@ def decode(
 ) -> list[DecodingResult]:
     """The requests share these options, but for their languages, and are all exact or all not."""
     batch = encode(model, requests, options)
+    results = _identified(batch, requests)
+    seconds = [request.window.seconds for request in requests]
+    languages = [result.language for result in results]
+    n_bests = batch.generate(languages, None if requests[0].exact else seconds)
+    timings = batch.time_generated([n_best[0] for n_best in n_bests], seconds)
+    has_both = options.task == "translate" and model.ctc_writes("transcribe")
+    transcripts = batch.ctc_transcripts() if has_both else [None] * len(requests)
+    return [
+        replace(
+            result,
+            no_speech=result.no_speech
+            if model.tokenizer.no_speech
+            else 1 - timing.mean_probability,
+            hypotheses=n_best,
+            pieces=model.tokenizer.pieces(n_best[0].tokens),
+            timing=timing,
+            transcript=transcript,
+        )
+        for result, n_best, timing, transcript in zip(
+            results, n_bests, timings, transcripts, strict=True
+        )
+    ]
+
+
+def identify(
+    model: SpeechModel, requests: Sequence[DecodingRequest], options: Options
+) -> list[DecodingResult]:
+    """Results with no text: the languages of the windows, and whether they hold speech."""
+    return _identified(encode(model, requests, options), requests)
+
+
+def _identified(batch: "EncodedBatch", requests: Sequence[DecodingRequest]) -> list[DecodingResult]:
+    model, options = batch.model, batch.options
     windows = [request.window for request in requests]
     languages = [request.options.language for request in requests]
     detected: dict[int, LanguageScores] = {}
@@ -102,34 +157,25 @@ def decode(
     phrase_languages = batch.detect_phrase_languages(
         {row: phrases for row, phrases in phrased.items() if len(phrases) > 1}
     )
-    no_speech = captions = [0.0] * len(requests)
-    confidences = [NO_OPINION] * len(requests)
+    no_speech = [0.0] * len(requests)
+    captions = [own.identified.caption if own.identified else 0.0 for own in requests]
+    confidences = [
+        own.identified.language_confidence if own.identified else NO_OPINION for own in requests
+    ]
     is_in_doubt = options.vad and not all(window.is_certain for window in windows)
     if model.tokenizer.no_speech and is_in_doubt and not requests[0].exact:
         likeliest, confidences = batch.likeliest_languages()
-        no_speech, captions = (
-            batch.no_speech_probabilities(),
-            batch.caption_probabilities(likeliest),
-        )
-    seconds = [window.seconds for window in windows]
-    n_bests = batch.generate(languages, None if requests[0].exact else seconds)
-    timings = batch.time_generated([n_best[0] for n_best in n_bests], seconds)
-    if model.tokenizer.no_speech is None:
-        no_speech = [1 - float(own.probabilities.sum()) / max(1, len(own.peaks)) for own in timings]
-    has_both = options.task == "translate" and model.ctc_writes("transcribe")
-    transcripts = batch.ctc_transcripts() if has_both else None
+        no_speech = batch.no_speech_probabilities()
+        captions = batch.caption_probabilities(likeliest)
     return [
         DecodingResult(
+            model,
             request,
             languages[row],
             detected.get(row),
             no_speech[row],
             captions[row],
             confidences[row],
-            n_bests[row],
-            model.tokenizer.pieces(n_bests[row][0].tokens),
-            timings[row],
-            transcripts[row] if transcripts else None,
             phrase_languages.get(row, ()),
         )
         for row, request in enumerate(requests)
@@ -147,15 +193,6 @@ def force_align(
     )
 
 
-def decode_features(model: SpeechModel, features: Features, options: Options) -> list[str]:
-    """The text of a batch in one try, as the model first writes it."""
-    batch = EncodedBatch(model, features, options)
-    languages = [options.language] * len(features.lengths)
-    if options.language is None and batch.language_codes:
-        languages = [batch.language_codes[row] for row in batch.language_log_probs().argmax(1)]
-    return [model.tokenizer.decode(n_best[0].tokens) for n_best in batch.generate(languages)]
-
-
 def encode(
     model: SpeechModel, requests: Sequence[DecodingRequest], options: Options
 ) -> "EncodedBatch":
@@ -169,7 +206,9 @@ class EncodedBatch:
     def __init__(self, model: SpeechModel, features: Features, options: Options) -> None:
         self.model, self.options, self.device = model, options, model.device
         self.decoder, self.tokenizer = model.network.decoder, model.tokenizer
-        self.language_codes = list(options.languages or self.tokenizer.language_tokens)
+        self.transducer = model.network.transducer
+        detectable = self.tokenizer.language_tokens
+        self.language_codes = list(options.languages or detectable) if detectable else []
         self.lengths, self.state, self.output = model.encode(features)
 
     def detect_language(self) -> list[LanguageScores]:
@@ -243,20 +282,28 @@ class EncodedBatch:
         """Each clip's n-best list. Given their lengths, loops and runaways are cut short."""
         options, end, weight = self.options, self.tokenizer.end, self.options.ctc_weight
         phrases = self.tokenizer.phrases([*options.hotwords, *options.prompt.split()])
+        if phrases and self.decoder is None:
+            options = replace(options, beam_size=max(options.beam_size, HOTWORD_BEAM_SIZE))
         if weight == 1 and options.beams == 1 and not options.temperature and not phrases:
             return [[best] for best in greedy_ctc(*self._ctc_logits, end)]
+        scorers: list[tuple[Scorer, float]] = []
+        if phrases:
+            hotwords = Hotwords(phrases, None if self.transducer is None else end)
+            shape = len(languages), options.beams, self.model.network.vocabulary_size
+            scorers.append((HotwordScorer(hotwords, *shape), 1.0))
+        if self.transducer is not None:
+            assert self.output is not None
+            return transducer_search(
+                self.transducer, self.output, self.lengths, end, options, scorers
+            )
         prompts = [self.tokenizer.prompt(code, options.task, options.hints) for code in languages]
         limits = self.model.token_limits(self.lengths, len(prompts[0]))
         if seconds is not None:
             limits = limits.minimum(((torch.tensor(seconds) + 1) * TOKENS_PER_SECOND).long())
-        scorers: list[tuple[Scorer, float]] = []
         if weight < 1:
             scorers.append((self._decoder_scorer(prompts, int(limits.max())), 1 - weight))
         if weight > 0:
             scorers.append((CtcPrefixScorer(*self._ctc_logits, options.beams, end), weight))
-        if phrases:
-            shape = len(prompts), options.beams, self.model.network.vocabulary_size
-            scorers.append((HotwordScorer(Hotwords(phrases), *shape), 1.0))
         stops_loops = seconds is not None and not weight
         n_bests = search(scorers, limits.to(self.device), end, options, stops_loops=stops_loops)
         if seconds is None:
@@ -271,7 +318,11 @@ class EncodedBatch:
     def log_likelihoods(
         self, texts: Sequence[list[int]], languages: Sequence[str | None]
     ) -> NDArray[np.float64]:
-        """That of each clip's text, by the decoder if that writes it, or else by the CTC head."""
+        """That of each clip's text, by the head that has the most say in writing it."""
+        if self.transducer is not None:
+            return np.array(
+                [max(own.score, FLOOR * len(own.tokens)) for own in self._viterbi(texts)]
+            )
         if self.options.ctc_weight < 1:
             return np.array([float(own.sum()) for _, own in self._teacher_force(texts, languages)])
         logits, lengths = self._ctc_logits
@@ -287,6 +338,8 @@ class EncodedBatch:
         self, texts: Sequence[list[int]], languages: Sequence[str | None], seconds: Sequence[float]
     ) -> list[Timing]:
         """When the tokens of known texts are spoken. Past its `seconds`, a clip is only padding."""
+        if self.transducer is not None:
+            return self.time_generated(self._viterbi(texts), seconds)
 
         def traces() -> list[Trace]:
             forced = self._teacher_force(texts, languages)
@@ -299,6 +352,8 @@ class EncodedBatch:
         self, hypotheses: Sequence[Hypothesis], seconds: Sequence[float]
     ) -> list[Timing]:
         """The same for what `generate` gave, which spares the decoder a second pass."""
+        if self.transducer is not None:
+            return [time_by_transducer(own, self.model.frame_seconds) for own in hypotheses]
         traces = [Trace(h.queries, h.probabilities) for h in hypotheses if h.queries is not None]
         return self._time([best.tokens for best in hypotheses], lambda: traces, seconds)
 
@@ -335,6 +390,13 @@ class EncodedBatch:
         return [
             BanTokens(self.tokenizer.banned, self.device),
             BanTokens(self.tokenizer.banned_first, self.device, only_first=True),
+        ]
+
+    def _viterbi(self, texts: Sequence[list[int]]) -> list[Hypothesis]:
+        assert self.transducer is not None and self.output is not None
+        return [
+            align_transducer(self.transducer, frames[:length], text, self.tokenizer.end)
+            for frames, length, text in zip(self.output, self.lengths.tolist(), texts, strict=True)
         ]
 
     def _teacher_force(

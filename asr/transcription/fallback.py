@@ -64,6 +64,8 @@ def fall_back(
         # Where the detector heard this much, it may be right, so the speech is listed as missing.
         is_disputed = window.speech_seconds >= window.options.unchecked_seconds
         return [replace(result, pieces=[])] if is_disputed else []
+    if result.is_foreign:
+        return [result]  # Another try with this model would not mend it.
     if result.language_scores:
         language = prior.choose(result.language_scores, window.speech_seconds)
     request = replace(request, options=replace(request.options, language=language))

@@ -1,6 +1,7 @@
 """One source on its way to a transcript, a chunk of a few minutes at a time."""
 
 import heapq
+import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,7 @@ from asr.audio import (
 from asr.errors import AsrError, AudioError
 from asr.families.base import SpeechModel
 from asr.text import chinese
+from asr.text.languages import LANGUAGE_NAMES
 from asr.transcription.chunking import plan_requests
 from asr.transcription.decoding import DecodingRequest, DecodingResult
 from asr.transcription.fallback import find_gaps
@@ -27,18 +29,26 @@ from asr.transcription.languages import LanguagePrior
 from asr.transcription.options import Options, translates_utterances
 from asr.transcription.repetitions import merged, repeated_sound, repeated_text
 from asr.transcription.speakers import Diarization, SpeakerTurns
-from asr.transcription.timestamps import segment_of, sentences, timed_words
-from asr.transcription.transcript import Alternative, Segment, Span, Transcript, Update, Word
+from asr.transcription.timestamps import NO_TIMING, segment_of, sentences, timed_words
+from asr.transcription.transcript import (
+    CHANNEL_SPEAKERS,
+    Alternative,
+    Segment,
+    Span,
+    Transcript,
+    Update,
+    Word,
+)
 from asr.vad.frames import FRAME_SECONDS
 from asr.vad.windows import Window
+
+logger = logging.getLogger(__name__)
 
 # A chunk has this much speech, whatever else is being decoded.
 CHUNK_SECONDS = 330
 # Where there is little speech, a chunk ends all the same, as if this share had been speech.
 SPARSE_SHARE = 0.25
 BLOCK_SAMPLES = 10 * SAMPLE_RATE
-
-CHANNEL_SPEAKERS = ("left", "right")
 
 
 @dataclass
@@ -77,8 +87,7 @@ class Job:
         chunk_seconds: float = CHUNK_SECONDS,
         diarization: Diarization | None = None,
     ) -> None:
-        self.model = model.for_language(options.language)
-        self.options, self.exact, self.index = options, exact, index
+        self.model, self.options, self.exact, self.index = model, options, exact, index
         self.chunk_seconds = chunk_seconds
         self.prior = LanguagePrior()
         self.script = options.script
@@ -88,6 +97,8 @@ class Job:
         self.error: AsrError | None = None
         self.is_read = False
         self._channels: list[_Channel] = []
+        self._name = ""
+        self._foreign: set[str | None] = set()  # The languages that have been warned of
         self._turns: SpeakerTurns | None = None
         self._held: list[Segment] = []  # Until the other channel has caught up with them
         self._requests = self._plan(source, diarization)
@@ -137,6 +148,7 @@ class Job:
             recording = open_source(
                 source, sample_rate=options.sample_rate, track=options.audio_track
             )
+            self._name = str(recording)
             self._turns = diarization.of(recording) if diarization else None
             sides = [recording] if options.mix_channels else speaker_channels(recording)
         except AsrError as error:
@@ -161,6 +173,8 @@ class Job:
 
     def _add(self, result: DecodingResult) -> None:
         window, channel = result.request.window, self._channels[result.request.channel]
+        if result.request.suspected_language:
+            result = self._checked_language(result)
         for gap in find_gaps(result):
             self.missing.append(_span(window, gap))
         words = _own_words(
@@ -180,10 +194,25 @@ class Job:
                 for sentence in sentences([word for _, word in run])
             ]
         for segment in segments:
-            self._held.append(
-                segment if self.options.word_timestamps else replace(segment, words=())
-            )
+            kept = segment.words if self.options.word_timestamps else ()
+            self._held.append(replace(segment, words=kept, model=result.model.name))
             channel.reached = segment.end
+
+    def _checked_language(self, result: DecodingResult) -> DecodingResult:
+        """Speech in a language that the model lacks is reported, and is missing if that is sure."""
+        request, is_known = result.request, result.language in result.model.tokenizer.languages
+        if result.is_foreign:
+            if request.suspected_language not in self._foreign:
+                self._foreign.add(code := request.suspected_language)
+                logger.warning(
+                    f"Warning: {self._name}: the speech at {request.window.start:.0f} s may be "
+                    f"{LANGUAGE_NAMES.get(str(code), code)}, which this model does not know; "
+                    "use the default model, or a Whisper such as small"
+                )
+            if not (is_known or request.exact):
+                return replace(result, pieces=(), timing=NO_TIMING)
+            self.doubtful.append(_span(request.window, (0, len(request.window))))
+        return result if is_known else replace(result, language=None)
 
     def _whole_window(
         self, words: list[Word], speakers: Sequence[str | None], result: DecodingResult
@@ -193,7 +222,7 @@ class Job:
             return []
         window, segment = result.request.window, segment_of(words, result.language)
         speech = _span(window.own_part(), window.own_part().speech_runs(np.inf)[0])
-        texts = (self.model.tokenizer.decode(own.tokens) for own in result.hypotheses)
+        texts = (result.model.tokenizer.decode(own.tokens) for own in result.hypotheses)
         if self.script and self._sets_script(result):
             texts = (chinese.in_script(text, self.script) for text in texts)
         alternatives: dict[str, Alternative] = {}  # Different tokens can spell one text.
@@ -211,7 +240,7 @@ class Job:
 
     def _sets_script(self, result: DecodingResult) -> bool:
         """Whether its text is to be put into one Chinese script."""
-        if not self.model.mixes_scripts:  # It writes as its corpus does.
+        if not result.model.mixes_scripts:  # It writes as its corpus does.
             return self.options.script is not None
         return self.options.task == "transcribe" and result.language in chinese.LANGUAGES
 

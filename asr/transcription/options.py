@@ -124,6 +124,6 @@ def _with_language_codes(model: SpeechModel, options: Options) -> Options:
     script = options.script or next(filter(None, map(script_of_language, names)), model.script)
     if len(codes) == 1:
         return replace(options, language=codes[0], languages=(), script=script)
-    if codes and not model.tokenizer.language_tokens:
+    if codes and not (model.tokenizer.language_tokens or model.needs_identifier):
         raise AsrError("this model cannot tell languages apart; name one with language")
     return replace(options, language=None, languages=codes, script=script)

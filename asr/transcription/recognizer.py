@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
@@ -18,15 +18,16 @@ from asr.audio import SAMPLE_RATE, AudioSource, open_source, read_audio
 from asr.backends.cuda import without_tf32
 from asr.errors import AsrError
 from asr.families.base import SpeechModel
-from asr.families.hub import DEFAULT_MODEL, find_model
+from asr.families.hub import DEFAULT_MODEL, SHORT_NAMES, find_model
 from asr.families.loading import read_model
 from asr.transcription.batching import in_batches
 from asr.transcription.chunking import SHORTEST_SECONDS
-from asr.transcription.decoding import DecodingResult, decode
+from asr.transcription.decoding import DecodingRequest, DecodingResult, decode
 from asr.transcription.fallback import fall_back
 from asr.transcription.jobs import Chunk, Job
 from asr.transcription.languages import split_by_language
 from asr.transcription.options import Options, resolve_options, takes_options
+from asr.transcription.routing import Router
 from asr.transcription.speakers import Diarization
 from asr.transcription.transcript import Segment, Transcript, Update
 
@@ -48,17 +49,30 @@ def load(
 ) -> "Recognizer":
     """Load a checkpoint, a published model's folder, a Hugging Face id or a name such as "base".
 
+    "auto" gives each language to the best model for it, which is loaded when it is first needed.
     `threads` hold while this model works. `precision="float32"` rounds nothing, and changes nothing
     else. `exact` selects the reference path: float32, full windows and no second try at a clip.
     """
     if precision not in ("auto", "float32"):
         raise AsrError(f"precision must be auto or float32, not {precision!r}")
     device = hardware.choose_device(device)
-    dtype = torch.float32 if exact or precision == "float32" else hardware.inference_dtype(device)
+    may_round = precision == "auto" and not exact
+    dtype = hardware.inference_dtype(device) if may_round else torch.float32
+
+    def ready(folder: Path) -> SpeechModel:
+        stored = read_model(folder, may_round=may_round and device.type == "cpu")
+        return stored.for_inference(device, dtype, exact=exact)
+
+    def chosen(name: str) -> SpeechModel:
+        return replace(ready(find_model(SHORT_NAMES[name])), name=name)
+
     with hardware.using_threads(threads):
-        folder = find_model(model)
-        loaded = read_model(folder).for_inference(device, dtype, exact=exact)
-    return Recognizer(loaded, exact=exact, threads=threads, precision=precision, folder=folder)
+        if model == DEFAULT_MODEL and not Path(model, "config.json").exists():
+            router = Router(chosen)
+            return Recognizer(router.identifier, exact, threads, precision, model, router)
+        loaded = ready(folder := find_model(model))
+    identifying = Router(chosen, only=loaded) if loaded.needs_identifier else None
+    return Recognizer(loaded, exact, threads, precision, folder, identifying)
 
 
 @dataclass(eq=False, repr=False)
@@ -69,11 +83,12 @@ class Recognizer:
     Face audio dict.
     """
 
-    model: SpeechModel
+    model: SpeechModel  # Under "auto", the one that identifies languages
     exact: bool = False
     threads: int | None = None
     precision: Precision = "auto"
-    folder: Path | None = None
+    folder: str | os.PathLike[str] = DEFAULT_MODEL
+    router: Router | None = None
 
     @takes_options(Options)
     def transcribe(self, source: AudioSource, **options: Any) -> Transcript:
@@ -122,7 +137,7 @@ class Recognizer:
 
         A recording longer than the model's window is encoded one window after another.
         """
-        model, samples = self.model, read_audio(open_source(source, sample_rate=sample_rate))
+        model, samples = self.writer(), read_audio(open_source(source, sample_rate=sample_rate))
         step = int(model.window_seconds * SAMPLE_RATE) // model.frame_length * model.frame_length
         outputs = [torch.zeros(0, model.network.config.width, device=model.device)]
         for clip in np.split(samples, range(step, len(samples), step)):
@@ -136,7 +151,13 @@ class Recognizer:
 
     @property
     def frame_seconds(self) -> float:
-        return self.model.frame_seconds
+        return self.writer().frame_seconds
+
+    def writer(self, language: str | None = None, task: str = "transcribe") -> SpeechModel:
+        """The model that writes this language."""
+        return (
+            self.router.writer(language, task) if self.router else self.model.for_language(language)
+        )
 
     def knows_language(self, name: str) -> bool:
         try:
@@ -154,9 +175,24 @@ class Recognizer:
 
     def decode_with_fallback(self, chunks: Sequence[Chunk]) -> None:
         """Fill in their results. Those of any jobs share batches, if they share their weights."""
+        priors = {chunk.job: deepcopy(chunk.job.prior) for chunk in chunks}
+        for chunk in chunks:
+            chunk.prior, chunk.results = priors[chunk.job], []
+        owners = [chunk for chunk in chunks for _ in chunk.requests]
+        requests = [request for chunk in chunks for request in chunk.requests]
+        parts = [[request] for request in requests]
         with self.running():
-            for model in {id(chunk.job.model): chunk.job.model for chunk in chunks}.values():
-                _decode(model, [own for own in chunks if own.job.model is model])
+            if self.router:
+                parts = self.router.identified(requests, [chunk.prior for chunk in owners])
+            by_model: dict[int, tuple[SpeechModel, list[tuple[Chunk, DecodingRequest]]]] = {}
+            for chunk, own in zip(owners, parts, strict=True):
+                for request in own:
+                    model = self.writer(request.options.language, request.options.task)
+                    by_model.setdefault(id(model), (model, []))[1].append((chunk, request))
+            for model, waiting in by_model.values():
+                _decode(model, waiting)
+            if self.router and (waiting := _take_back(self.router, chunks)):
+                _decode(self.writer(), waiting)
 
     def _updates(
         self, sources: Iterable[AudioSource], options: Options, diarization: Diarization | None
@@ -191,12 +227,8 @@ class Recognizer:
         )
 
 
-def _decode(model: SpeechModel, chunks: Sequence[Chunk]) -> None:
-    """Fill in the chunks' results, in shared batches, until none needs another try."""
-    priors = {chunk.job: deepcopy(chunk.job.prior) for chunk in chunks}
-    for chunk in chunks:
-        chunk.prior, chunk.results = priors[chunk.job], []
-    waiting = [(chunk, request) for chunk in chunks for request in chunk.requests]
+def _decode(model: SpeechModel, waiting: list[tuple[Chunk, DecodingRequest]]) -> None:
+    """Add to the chunks' results, in shared batches, until none needs another try."""
     while waiting:
         owners, requests = map(list, zip(*waiting, strict=True))
         results = list(zip(owners, in_batches(decode, model, requests), strict=True))
@@ -212,8 +244,21 @@ def _decode(model: SpeechModel, chunks: Sequence[Chunk]) -> None:
                     waiting.append((chunk, part))
 
 
+def _take_back(router: Router, chunks: Sequence[Chunk]) -> list[tuple[Chunk, DecodingRequest]]:
+    """Remove the results that the general model is to write again."""
+    waiting = []
+    for chunk in chunks:
+        results, chunk.results = chunk.results, []
+        for result in results:
+            if request := router.handed_over(result):
+                waiting.append((chunk, request))
+            else:
+                chunk.results.append(result)
+    return waiting
+
+
 @lru_cache(maxsize=1)
 def _load_once(
-    folder: Path, device: torch.device, threads: int | None, precision: Precision, exact: bool
+    folder: str | Path, device: torch.device, threads: int | None, precision: Precision, exact: bool
 ) -> Recognizer:
     return load(folder, device=device, threads=threads, precision=precision, exact=exact)

@@ -1,4 +1,4 @@
-"""When each token is spoken, by a CTC head or by cross-attention; and so words and segments."""
+"""When each token is spoken, by whichever head wrote it; and from that, words and segments."""
 
 import math
 import re
@@ -17,6 +17,7 @@ from torch.nn.utils.rnn import pad_sequence
 from asr.backends.attention import attention_weights
 from asr.families.base import SpeechModel
 from asr.search.alignment import align_ctc, best_path
+from asr.search.beam import Hypothesis
 from asr.text.words import has_letters, split_words
 from asr.transcription.transcript import Segment, Word
 from asr.vad.frames import FRAME_SECONDS
@@ -40,7 +41,7 @@ _ABBREVIATION = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Timing:
     """For each token, seconds into its window."""
 
@@ -48,6 +49,13 @@ class Timing:
     peaks: NDArray[np.float64]  # Where it is heard best. Its start and end may take in a pause.
     ends: NDArray[np.float64]
     probabilities: NDArray[np.float64]
+
+    @property
+    def mean_probability(self) -> float:
+        return float(self.probabilities.sum()) / max(1, len(self.probabilities))
+
+
+NO_TIMING = Timing(*np.zeros((4, 0)))
 
 
 class Trace(NamedTuple):
@@ -80,6 +88,12 @@ def time_by_ctc(
             )
         )
     return timings
+
+
+def time_by_transducer(hypothesis: Hypothesis, frame_seconds: float) -> Timing:
+    starts, ends = np.reshape(hypothesis.spans, (-1, 2)).T * frame_seconds
+    ends = np.minimum(ends, np.maximum(np.r_[starts[1:], np.inf], starts))
+    return Timing(starts, (starts + ends) / 2, ends, np.array(hypothesis.probabilities))
 
 
 def time_by_attention(

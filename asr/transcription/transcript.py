@@ -6,6 +6,8 @@ from typing import Literal
 from asr.errors import AsrError
 from asr.text.words import separator
 
+CHANNEL_SPEAKERS = ("left", "right")  # Those of a call
+
 # How a line of a known text compares with the speech. A skipped line takes no time.
 Verdict = Literal["matched", "differs", "skipped"]
 
@@ -45,6 +47,7 @@ class Segment:
     speaker: str | None = None  # From its channel, or from a diarizer's turns
     confidence: float | None = None  # The geometric mean of its words' probabilities
     alternatives: tuple[Alternative, ...] = ()  # With `n_best`, the best first
+    model: str | None = None  # The one that wrote it, if that was chosen by its language
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Transcript:
     duration: float
     missing: tuple[Span, ...] = ()  # Speech for which no text could be found
     added: tuple[Segment, ...] = ()  # Speech that a known text lacks, as it was heard
-    doubtful: tuple[Span, ...] = ()  # A word is said over and over, and may be miscounted.
+    doubtful: tuple[Span, ...] = ()  # A repeated word may be miscounted, or the language unknown.
 
     @property
     def text(self) -> str:

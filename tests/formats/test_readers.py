@@ -16,8 +16,14 @@ from parselmouth.praat import call
 
 import asr
 from asr.formats import FORMATS
-from asr.transcription.jobs import CHANNEL_SPEAKERS
-from asr.transcription.transcript import Alternative, Segment, Span, Transcript, Word
+from asr.transcription.transcript import (
+    CHANNEL_SPEAKERS,
+    Alternative,
+    Segment,
+    Span,
+    Transcript,
+    Word,
+)
 
 MARKUP = [
     "a --> b",

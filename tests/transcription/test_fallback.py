@@ -125,7 +125,7 @@ def test_the_command_names_a_repetition_that_the_text_hides(tiny, say, join, sab
     soundfile.write(path, join([np.trim_zeros(say("seven", "en-us"))] * 8, 0)[0], 16000)
     arguments = ["transcribe", str(path), "--model", "tiny", "--language", "en"]
     result = CliRunner().invoke(main, [*arguments, "--vad-threshold", "0.4"])
-    assert "digits.wav: a word or sound is repeated from" in result.stderr
+    assert "digits.wav: check the text from" in result.stderr
 
 
 @pytest.mark.parametrize(

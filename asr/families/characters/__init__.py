@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 NAME = "a checkpoint of asr"
 SHORT_NAMES: dict[str, str] = {}
+BEST_FOR: dict[str, str] = {}
 
 
 def recognizes(config: Mapping[str, Any]) -> bool:

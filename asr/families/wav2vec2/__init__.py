@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 NAME = "wav2vec 2.0 or HuBERT"
 SHORT_NAMES = {"wav2vec2": "facebook/wav2vec2-base-960h", "mms": "facebook/mms-1b-all"}
+BEST_FOR: dict[str, str] = {}
 
 
 def recognizes(config: Mapping[str, Any]) -> bool:

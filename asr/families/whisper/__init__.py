@@ -19,6 +19,7 @@ SHORT_NAMES = {
     "large-v3-turbo": "openai/whisper-large-v3-turbo",
     "turbo": "openai/whisper-large-v3-turbo",
 }
+BEST_FOR: dict[str, str] = {}
 
 
 def recognizes(config: Mapping[str, Any]) -> bool:

@@ -129,13 +129,13 @@ def test_a_folder_of_another_kind_of_model_is_refused(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_default_models_fast_path_writes_and_times_as_its_exact_path_does(samples, clips):
-    model = asr.load()
+def test_whisper_smalls_fast_path_writes_and_times_as_its_exact_path_does(samples, clips):
+    model = asr.load("small")
     if hardware.has_bfloat16(model.model.device) and model.model.device.type == "cpu":
         assert isinstance(model.model.network.decoder.output, Int8Linear)
     fast = model.transcribe_all(clips, word_timestamps=True)
     assert asr.score([row.text for row in samples], [own.text for own in fast]).rate < 0.02
-    exact = asr.load(exact=True).transcribe(clips[0], word_timestamps=True)
+    exact = asr.load("small", exact=True).transcribe(clips[0], word_timestamps=True)
     assert (fast[0].text, fast[0].language) == (exact.text, exact.language)
     for ours, reference in zip(
         fast[0].segments[0].words[1:], exact.segments[0].words[1:], strict=True

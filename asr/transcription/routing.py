@@ -1,0 +1,109 @@
+"""Which model writes each window, when the one that writes cannot tell its language.
+
+A small Whisper identifies the language first. It also says whether a doubtful sound is speech.
+"""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from asr.families.base import SpeechModel
+from asr.families.hub import GENERAL_MODEL, IDENTIFIER_MODEL, specialist_for
+from asr.transcription.batching import in_batches
+from asr.transcription.decoding import DecodingRequest, DecodingResult, identify
+from asr.transcription.languages import LanguagePrior, split_by_language
+from asr.transcription.options import Options
+
+# The identifier takes one short clip of Japanese in eight for a European language. But it then
+# leaves this much to the others, and the model that writes is unsure of its text.
+SUSPECT_PROBABILITY = 0.1
+
+
+class Router:
+    """Models are loaded, and so downloaded, when they are first needed."""
+
+    def __init__(self, load: Callable[[str], SpeechModel], only: SpeechModel | None = None) -> None:
+        """With `only`, that model writes everything. Otherwise the best for each language does."""
+        self.only, self._load = only, load
+        self._models: dict[str, SpeechModel] = {}
+        self._loading = threading.Lock()
+
+    @property
+    def identifier(self) -> SpeechModel:
+        return self._model(IDENTIFIER_MODEL)
+
+    def writer(self, language: str | None, task: str) -> SpeechModel:
+        specialist = specialist_for(language) if task == "transcribe" else None
+        return self.only or self._model(specialist or GENERAL_MODEL)
+
+    def identified(
+        self, requests: Sequence[DecodingRequest], priors: Sequence[LanguagePrior]
+    ) -> list[list[DecodingRequest]]:
+        """What takes the place of each request: its parts, each with its language."""
+        parts: list[list[DecodingRequest]] = [[] for _ in requests]
+        waiting = []
+        for index, request in enumerate(requests):
+            if self._needs_identifying(request):
+                waiting.append((index, replace(request, padding="least")))
+            else:
+                parts[index].append(request)
+        while waiting:
+            indices, asked = zip(*waiting, strict=True)
+            results = in_batches(identify, self.identifier, asked)
+            pairs = [
+                (result, priors[index]) for index, result in zip(indices, results, strict=True)
+            ]
+            for result, prior in pairs:
+                prior.count_result(result)
+            waiting = []
+            for index, pair, split in zip(
+                indices, pairs, split_by_language(self.identifier, pairs), strict=True
+            ):
+                waiting += [(index, part) for part in split]
+                if not split:
+                    padding = requests[index].padding
+                    parts[index].append(replace(self._settled(*pair), padding=padding))
+        return parts
+
+    def _needs_identifying(self, request: DecodingRequest) -> bool:
+        options = request.options
+        if self.only:
+            return options.language is None
+        if not _may_go_to_a_specialist(options):
+            return False  # The general model tells languages and sounds apart better by itself.
+        return options.language is None or (options.vad and not request.window.is_certain)
+
+    def handed_over(self, result: DecodingResult) -> DecodingRequest | None:
+        """The request for the general model, if a specialist met a language that it lacks."""
+        if self.only or not result.is_foreign:
+            return None
+        options = replace(result.request.options, language=None)
+        return replace(result.request, options=options, suspected_language=None)
+
+    def _settled(self, result: DecodingResult, prior: LanguagePrior) -> DecodingRequest:
+        request, language, scores = result.request, result.language, result.language_scores or {}
+        if scores:
+            language = prior.choose(scores, request.window.speech_seconds)
+        if not (self.only or specialist_for(language)):
+            return request
+        known = self.writer(language, request.options.task).tokenizer.languages
+        foreign = {code: math.exp(score) for code, score in scores.items() if code not in known}
+        is_suspect = sum(foreign.values()) > SUSPECT_PROBABILITY
+        return replace(
+            request,
+            options=replace(request.options, language=language),
+            identified=result,
+            suspected_language=max(foreign, key=foreign.__getitem__) if is_suspect else None,
+        )
+
+    def _model(self, name: str) -> SpeechModel:
+        with self._loading:
+            if name not in self._models:
+                self._models[name] = self._load(name)
+            return self._models[name]
+
+
+def _may_go_to_a_specialist(options: Options) -> bool:
+    allowed = [options.language] if options.language else options.languages
+    return options.task == "transcribe" and (not allowed or any(map(specialist_for, allowed)))
