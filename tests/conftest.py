@@ -28,6 +28,9 @@ def pytest_configure(config):
     folder = TemporaryDirectory()
     os.environ["HF_ASSETS_CACHE"] = folder.name
     config.add_cleanup(folder.cleanup)
+    if hasattr(config, "workerinput"):  # pytest-xdist has a process on each core.
+        os.environ["OMP_NUM_THREADS"] = "1"
+        torch.set_num_threads(1)
 
 
 def pytest_runtest_setup(item):

@@ -7,6 +7,7 @@ from asr.features import FeatureConfig, LogMel
 
 
 @pytest.mark.parametrize("mels", [40, 80, 128])
+@pytest.mark.slow  # librosa compiles itself on first use.
 def test_log_mel_equals_librosas(clips, mels):
     ours, lengths = LogMel(FeatureConfig(mels=mels)).extract(clips[:1])
     power = librosa.feature.melspectrogram(

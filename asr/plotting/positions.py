@@ -34,12 +34,16 @@ def plot_positions(model: SpeechModel, output: Path) -> None:
             table = positions(blank)[0].float().cpu()
             # A few outliers of a learned table would otherwise wash out the rest.
             reach = float(torch.quantile(table.abs(), 0.99))
-            image = values.imshow(table.T, aspect="auto", cmap="RdBu_r", vmin=-reach, vmax=reach)
+            image = values.imshow(
+                table.T.numpy(), aspect="auto", cmap="RdBu_r", vmin=-reach, vmax=reach
+            )
             title = f"{name}: {'a stored table' if is_stored else 'sinusoids'}"
             values.set(title=title, xlabel="position", ylabel="dimension")
             figure.colorbar(image, ax=values, pad=0.01)
 
             directions = F.normalize(table, dim=1)
-            image = likeness.imshow(directions @ directions.T, aspect="auto", cmap="viridis")
+            image = likeness.imshow(
+                (directions @ directions.T).numpy(), aspect="auto", cmap="viridis"
+            )
             likeness.set(title=f"{name}: cosine similarity", xlabel="position", ylabel="position")
             figure.colorbar(image, ax=likeness, pad=0.01)

@@ -80,6 +80,11 @@ def test_float32_changes_the_precision_alone(tiny, samples, clips):
         asr.load("tiny", precision="int4")
 
 
+def test_batches_on_two_workers_come_back_in_order(samples, clips):
+    results = asr.load("tiny", threads=2).transcribe_all(clips[:6], language="en")
+    assert asr.score([row.text for row in samples[:6]], [own.text for own in results]).rate < 0.03
+
+
 def test_help_shows_each_option_with_its_type_and_meaning():
     page = pydoc.plain(pydoc.render_doc(asr.Recognizer.transcribe))
     assert "word_timestamps: bool = False" in page

@@ -71,7 +71,7 @@ def test_a_damaged_or_newer_checkpoint_is_refused_with_its_cause(tiny_model, tmp
     with pytest.raises(asr.AsrError, match="damaged"):
         asr.load(folder)
     (folder / "features.safetensors").unlink()
-    with pytest.raises(asr.AsrError, match=r"missing.*features\.safetensors"):
+    with pytest.raises(asr.AsrError, match=r"features\.safetensors.*missing"):
         asr.load(folder)
     (folder / "config.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(asr.AsrError, match="upgrade asr"):

@@ -66,7 +66,7 @@ def features_of(model, clip):
 
 
 def their_tokens(model, clip):
-    written = model.generate(**features_of(model, clip))
+    written = model.generate(**features_of(model, clip), max_new_tokens=2000)
     if isinstance(written, torch.Tensor):
         tokens, blank = written[0].unique_consecutive(), model.config.pad_token_id
     else:
