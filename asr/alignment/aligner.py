@@ -23,7 +23,7 @@ from asr.alignment.text import Seconds, Text
 from asr.audio import AudioSource, open_source, stream_audio
 from asr.errors import AsrError
 from asr.text.files import read_text
-from asr.transcription.options import resolve_options
+from asr.transcription.options import resolve_options, shows_options
 from asr.transcription.recognizer import Recognizer
 from asr.transcription.speakers import Diarization, SpeakerTurns
 from asr.transcription.timestamps import segment_of, sentences
@@ -46,6 +46,7 @@ class MismatchError(AsrError):
     """The text cannot be of this recording."""
 
 
+@shows_options
 def align(
     model: Recognizer,
     audio: AudioSource,
@@ -59,7 +60,7 @@ def align(
 
     `text` is the text itself, or the `Path` of a UTF-8 file. With `trust_text`, all of it is taken
     to be all of the speech, whatever the model hears. `progress` is told how many seconds' worth
-    of the recording are done. The other options are those of `transcribe`.
+    of the recording are done.
     """
     text = read_text(text) if isinstance(text, Path) else text
     if len(text) > limits.ALIGNED_CHARACTERS:

@@ -208,7 +208,7 @@ def _model_name(model: Model) -> str:
     if isinstance(model, str | os.PathLike):
         return os.fspath(model)
     # A download lies in models--<owner>--<name>/snapshots/<commit>.
-    folder = model.folder or Path("a loaded model")
+    folder = Path(model.folder)
     if folder.parent.name == "snapshots" and folder.parents[1].name.startswith("models--"):
         return "/".join(folder.parents[1].name.split("--")[1:])
     return str(folder)

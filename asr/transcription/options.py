@@ -4,7 +4,7 @@ import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar
+from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, cast
 
 from asr import limits
 from asr.config import PositiveCount, Range, updated
@@ -15,6 +15,7 @@ from asr.text.chinese import Script, script_of_language
 from asr.text.tokenizer import Task
 
 Keywords = ParamSpec("Keywords")
+Function = TypeVar("Function", bound=Callable[..., Any])
 Owner = TypeVar("Owner")
 Source = TypeVar("Source")
 Result = TypeVar("Result")
@@ -79,20 +80,21 @@ def takes_options(
     [Callable[Concatenate[Owner, Source, ...], Result]],
     Callable[Concatenate[Owner, Source, Keywords], Result],
 ]:
-    """Show a method's `**options` as the fields that they are, to type checkers and in `help`."""
+    """`shows_options` for a method, whose keywords type checkers then see as well."""
+    return cast(Any, shows_options)
 
-    def decorate(method: Any) -> Any:
-        signature = inspect.signature(method)
-        *named, _ = signature.parameters.values()
-        options = [
-            option.replace(default=None) if option.name in MODELS_OWN else option
-            for option in inspect.signature(fields).parameters.values()
-        ]
-        method.__signature__ = signature.replace(parameters=[*named, *options])
-        method.__doc__ = f"{inspect.getdoc(method)}\n\n{inspect.getdoc(fields)}"
-        return method
 
-    return decorate
+def shows_options(function: Function) -> Function:
+    """Make `help` list a function's `**options` as the fields that they are."""
+    signature = inspect.signature(function)
+    *named, _ = signature.parameters.values()
+    options = [
+        option.replace(default=None) if option.name in MODELS_OWN else option
+        for option in inspect.signature(Options).parameters.values()
+    ]
+    vars(function)["__signature__"] = signature.replace(parameters=[*named, *options])
+    function.__doc__ = f"{inspect.getdoc(function)}\n\n{inspect.getdoc(Options)}"
+    return function
 
 
 def resolve_options(model: SpeechModel, given: Mapping[str, Any]) -> Options:
