@@ -17,6 +17,8 @@ from onnx_asr.preprocessors.numpy_preprocessor import NemoPreprocessorNumpy
 
 SAMPLE_RATE = 16_000
 LONGEST_CLIP_SECONDS = 60
+# These gave fewer errors than the defaults, or than longer segments, and took no more time.
+VAD_OPTIONS = {"max_speech_duration_s": 20, "min_silence_duration_ms": 200, "speech_pad_ms": 100}
 
 Recognize = Callable[[np.ndarray], str]
 
@@ -93,7 +95,7 @@ def load(
     def segments(clip: np.ndarray) -> Iterator[np.ndarray]:
         if len(clip) <= LONGEST_CLIP_SECONDS * SAMPLE_RATE:
             return iter([clip])
-        [spans] = vad.segment_batch(clip[None], np.array([len(clip)]), SAMPLE_RATE)
+        [spans] = vad.segment_batch(clip[None], np.array([len(clip)]), SAMPLE_RATE, **VAD_OPTIONS)
         return (clip[start:end] for start, end in spans)
 
     def transcribe_all(clips: list[np.ndarray]) -> list[str]:
