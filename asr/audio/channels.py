@@ -31,10 +31,10 @@ MAX_VALLEY_SHARE, MIN_SPEAKER_SHARE = 0.2, 0.005
 ABOVE_NOISE_DB, MIN_SPEAKER_SECONDS = 12, 0.4
 SILENT_POWER = 1e-11  # Of a bin, a little above the rounding of 16-bit samples
 
-# A line's echo comes back within half a second.
-ECHO_FRAMES = 16
-# Crosstalk is stronger at some frequencies than at others, by up to this much.
-CROSSTALK_MARGIN_DB = 8
+# A line's echo comes back within half a second, and an internet call's within 0.8 s.
+ECHO_FRAMES = 25
+# Crosstalk at some times and frequencies is stronger than at its weakest, by up to this much.
+CROSSTALK_MARGIN_DB = 15
 # A channel's own speaker only adds to the leak, which so shows where the channel is quietest.
 LEAK_QUANTILE = 0.05
 # A frame has its own speaker if crosstalk leaves this share of its power unexplained...
@@ -93,18 +93,21 @@ class StereoImage:
 
     def crosstalk(self) -> tuple[float, float]:
         """For each channel of a call, the share of the other's power that leaks into it."""
-        # Each frame's power, and the highest that could be its echo.
-        power = np.concatenate([block[:-ECHO_FRAMES] for block in self.powers])
-        echo = np.concatenate(
-            [_running_max(block, 1, ECHO_FRAMES)[:-ECHO_FRAMES] for block in self.powers]
-        )
-        if not len(power):
+        # Each frame's power, and what could be its echo at each delay: (frames, 2, delays)
+        blocks = [block for block in self.powers if len(block) > ECHO_FRAMES]
+        if not blocks:
             return 0.0, 0.0
+        power = np.concatenate([block[:-ECHO_FRAMES] for block in blocks])
+        echo = np.concatenate(
+            [sliding_window_view(_running_max(block, 1, 1), ECHO_FRAMES + 1, 0) for block in blocks]
+        )
         shares = []
         for own, balance in enumerate((self._balance() or 1.0) ** np.array([1, -1])):
             theirs = power[:, 1 - own]
             is_loud = theirs >= np.quantile(theirs, 0.95) / 10
-            share = np.quantile(echo[is_loud, own] / theirs[is_loud], LEAK_QUANTILE)
+            # An echo always comes after one delay, while the channel's own speaker has pauses.
+            ratios = echo[is_loud, own] / theirs[is_loud, None]
+            share = np.quantile(ratios, LEAK_QUANTILE, axis=0).max()
             # Anything stronger is not a leak, but two people who both talk all along.
             shares.append(float(share) if share < balance * 10 ** (-VALLEY_DB / 20) else 0.0)
         return shares[0], shares[1]

@@ -38,6 +38,9 @@ CALLS = {
     "one is faint": lambda voices: voices * [[1], [0.1]],
     "crosstalk": lambda voices: voices + 0.1 * voices[::-1],
     "echo": lambda voices: voices + 0.1 * np.pad(voices[::-1], ((0, 0), (4000, 0)))[:, :-4000],
+    "late echo": lambda voices: (
+        voices + 0.1 * np.pad(voices[::-1], ((0, 0), (11_000, 0)))[:, :-11_000]
+    ),
 }
 ORDINARY = {
     "the same twice": lambda voices: voices.sum(0) * np.ones((2, 1)),
@@ -60,7 +63,7 @@ def test_each_side_of_a_call_has_its_own_speaker_and_not_the_other(voices, kind)
     assert [side.channel for side in sides] == [0, 1]
     seconds = np.arange(voices.shape[1]) / SAMPLE_RATE
     for side, channel, own, other in [
-        (sides[0], call[0], seconds < 7, seconds > 7.5),
+        (sides[0], call[0], seconds < 7, seconds > (8 if kind == "late echo" else 7.5)),
         (sides[1], call[1], seconds > 5, seconds < 4.5),
     ]:
         samples = read_audio(side)
