@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import soundfile
 
 from asr.audio import framing
@@ -12,12 +13,16 @@ from asr.audio.clip import (
     Block,
     DamagedAudioError,
     File,
+    cached_per_file,
     check_sample_rate,
     open_bytes,
 )
+from asr.audio.sources import full_scale
 
 # A failed read loses its whole block, so this is also how closely damage is located.
 BLOCK_SECONDS = 1
+# The scale of a file of floats is judged on this many blocks from all over it.
+SCALE_BLOCKS = 60
 
 
 def open_file(path: File) -> soundfile.SoundFile | None:
@@ -58,6 +63,7 @@ def blocks(
         if duration is not None:
             end = min(end, position + round(duration * rate))
         try:
+            scale = _float_scale(path) if file.subtype in ("FLOAT", "DOUBLE") else 1
             if 0 < position < end:
                 file.seek(position)
             while position < end:
@@ -66,8 +72,22 @@ def blocks(
                 if not len(block):
                     break
                 position += len(block)
-                yield block, rate
+                yield (block if scale == 1 else block / scale), rate
         except soundfile.LibsndfileError as error:
             raise DamagedAudioError(path, position / rate) from error
         if position < end - SLACK_SECONDS * rate:
             raise DamagedAudioError(path, position / rate)
+
+
+@cached_per_file
+def _float_scale(path: File) -> float:
+    """Integers that were cast to floats and saved are still at the scale of integers."""
+    peak = 0.0
+    if file := open_file(path):
+        with file:
+            length = BLOCK_SECONDS * file.samplerate
+            for start in range(0, file.frames, max(length, file.frames // SCALE_BLOCKS)):
+                file.seek(start)
+                block = np.abs(file.read(length, dtype="float32"))
+                peak = float(block.max(initial=peak, where=np.isfinite(block)))
+    return full_scale(np.dtype(np.float32), peak)

@@ -131,7 +131,7 @@ def _waveform(source: Any, rate: Any) -> Waveform:
     peak = max(-float(samples.min(initial=0)), float(samples.max(initial=0)))
     if not np.isfinite(peak):
         raise AudioError("the samples hold NaN or infinite values")
-    return Waveform(samples, round(float(rate)), _full_scale(samples.dtype, peak))
+    return Waveform(samples, round(float(rate)), full_scale(samples.dtype, peak))
 
 
 def _as_array(source: Any) -> NDArray[np.number]:
@@ -161,7 +161,7 @@ def _by_channel(array: NDArray[np.number]) -> NDArray[np.number]:
     return samples if len(samples) >= samples.shape[1] else samples.T
 
 
-def _full_scale(dtype: np.dtype[Any], peak: float) -> float:
+def full_scale(dtype: np.dtype[Any], peak: float) -> float:
     """Wide types say nothing of the scale: lists and casts put 16-bit samples in them."""
     if dtype.kind == "u" or (dtype.kind == "i" and dtype.itemsize <= 2):
         return 2.0 ** (8 * dtype.itemsize - 1)

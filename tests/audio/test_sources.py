@@ -118,3 +118,11 @@ def test_an_impossible_offset_or_duration_is_refused(samples, span):
 
 def test_an_unreadable_file_has_no_stated_duration(tmp_path):
     assert stated_duration(tmp_path / "absent.wav") is None
+
+
+@pytest.mark.parametrize(("subtype", "scale"), [("FLOAT", 1), ("FLOAT", 2**15), ("DOUBLE", 2**31)])
+def test_a_file_of_floats_is_read_at_one_scale_in_every_clip(clips, tmp_path, subtype, scale):
+    samples = np.concatenate([np.full(SAMPLE_RATE, 1e-4, np.float32), clips[0]])
+    soundfile.write(path := tmp_path / "a.wav", samples * scale, SAMPLE_RATE, subtype)
+    np.testing.assert_allclose(read_audio(path), samples, atol=1e-7)
+    np.testing.assert_allclose(read_audio(Clip(path, 0, 0.5)), 1e-4, atol=1e-7)
