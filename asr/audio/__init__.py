@@ -11,6 +11,7 @@ from asr.audio.reading import (
     speaker_channels,
     stated_duration,
     stream_audio,
+    track_choice,
 )
 from asr.audio.sources import AudioSource
 
@@ -31,4 +32,5 @@ __all__ = [
     "speaker_channels",
     "stated_duration",
     "stream_audio",
+    "track_choice",
 ]

@@ -134,12 +134,17 @@ def _part_of(seconds: float, recording: Recording) -> float:
     return left if recording.duration is None else min(left, recording.duration)
 
 
-def _mention_other_tracks(file: File) -> None:
+def track_choice(file: File, wanted: int | str | None) -> tuple[Track | None, list[Track]]:
+    """The audio track that is read and all that could be, if the format can hold several."""
     if framing.holds_one_track(file):
-        return
-    chosen = ffmpeg.choose_track(file, None)
+        return None, []
     # A broadcast also lists tracks that are not on the air, and those that continue this one.
     tracks = [track for track in ffmpeg.audio_tracks(file) if track.channels]
+    return ffmpeg.choose_track(file, wanted), tracks
+
+
+def _mention_other_tracks(file: File) -> None:
+    chosen, tracks = track_choice(file, None)
     if not (others := ", ".join(str(track) for track in tracks if track != chosen)):
         return
     logger.warning(

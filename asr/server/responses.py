@@ -12,7 +12,7 @@ from typing import Any
 
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
-from asr.audio import ffmpeg, framing
+from asr.audio import track_choice
 from asr.families.base import SpeechModel
 from asr.formats import render
 from asr.server.errors import EVENT_STREAM, ApiError, event_line
@@ -158,13 +158,10 @@ class Responder:
 
 def describe_tracks(path: Path, wanted: int | str | None) -> list[dict[str, Any]]:
     """The audio tracks of a file whose format can hold several."""
-    if framing.holds_one_track(path):
-        return []
-    used = ffmpeg.choose_track(path, wanted)
+    used, tracks = track_choice(path, wanted)
     return [
         {"number": own.number, "language": own.language, "title": own.title, "used": own == used}
-        for own in ffmpeg.audio_tracks(path)
-        if own.channels  # A broadcast also lists those that are not on the air.
+        for own in tracks
     ]
 
 
