@@ -217,8 +217,9 @@ def test_automatic_captions_over_gapless_speech_keep_their_own_words(clips, writ
     assert [row["duration"] for row in rows()] == pytest.approx([2.1] * len(lines), abs=0.011)
 
 
-def test_late_automatic_captions_are_not_taken_as_timed(clips):
-    write_rolling_vtt([(start + 1.5, words) for start, words in gapless_lines(clips)])
+@pytest.mark.parametrize("late_seconds", [0.8, 1.5])
+def test_late_automatic_captions_are_not_taken_as_timed(clips, late_seconds):
+    write_rolling_vtt([(start + late_seconds, words) for start, words in gapless_lines(clips)])
     assert "taken as timed" not in prepare().stderr
 
 

@@ -25,7 +25,8 @@ MAX_OVERLAP_SHARE = 0.5
 NEAR_SECONDS = 0.3
 # Captions that are in time start deep in a pause at most this often, against those timed by chance.
 MAX_SHARE_OF_CHANCE = 0.25
-MAX_UNCAPTIONED_SECONDS = 1.0
+# More speech than this before the first caption or after the last is a word that they miss.
+MAX_UNCAPTIONED_SECONDS = 0.45
 LEAST_GAPLESS_SHARE, LEAST_COVERED_SHARE, LEAST_SHARE_AT_PAUSES = 0.7, 0.95, 0.6
 
 
