@@ -8,7 +8,7 @@ import reprlib
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,8 @@ from asr.corpus.channels import channel_index
 from asr.limits import RECORDING_SECONDS
 from asr.text.files import UTF8, read_lines
 from asr.text.tags import without_tags
+
+KEYS_SINCE_0_2 = ("lang", "channel", "channel_selector", "audio_track")
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +78,21 @@ def read_manifest(path: Path) -> tuple[list[Utterance], list[Problem]]:
     return sift(row for _, row in read_rows(path))
 
 
+def read_as_in_0_1(path: Path) -> tuple[list[Utterance], list[Problem]]:
+    """As release 0.1.0 read a manifest: tags stay in the text, and newer keys mean nothing."""
+    paths = _AudioPaths(path.parent.resolve())
+
+    def as_then(written: dict[str, Any], row: Row) -> Row:
+        if not written:
+            return row
+        known = {key: value for key, value in written.items() if key not in KEYS_SINCE_0_2}
+        if isinstance(row := _parse(known, paths, {}, row.origin), Problem):
+            return row
+        return replace(row, text=_text(known, "text"), translation=_text(known, "translation"))
+
+    return sift(as_then(*each) for each in read_rows(path))
+
+
 def from_rows(
     rows: Iterable[Mapping[str, Any] | Utterance],
 ) -> tuple[list[Utterance], list[Problem]]:
@@ -96,6 +113,7 @@ def sift(rows: Iterable[Row]) -> tuple[list[Utterance], list[Problem]]:
 def read_rows(path: Path, encoding: str = UTF8) -> Iterator[tuple[dict[str, Any], Row]]:
     """Each row as it was written, and what it means."""
     paths = _AudioPaths(path.parent.resolve(), Path.cwd())
+    publishers: dict[str, str | None] = {}
     for number, line in read_lines(path, encoding):
         origin = f"{path}:{number}"
         try:
@@ -103,7 +121,7 @@ def read_rows(path: Path, encoding: str = UTF8) -> Iterator[tuple[dict[str, Any]
         except ValueError as error:
             yield {}, Problem(origin, "malformed row", str(error))
         else:
-            yield row, _parse(row, paths, origin)
+            yield row, _parse(row, paths, publishers, origin)
 
 
 def parse_rows(
@@ -111,6 +129,7 @@ def parse_rows(
 ) -> Iterator[tuple[dict[str, Any], Row]]:
     """As `read_rows`, for rows in memory."""
     paths = _AudioPaths(Path.cwd())
+    publishers: dict[str, str | None] = {}
     for number, given in enumerate(rows, start=1):
         origin = f"row {number}"
         if isinstance(given, Utterance):
@@ -120,7 +139,7 @@ def parse_rows(
             continue
         row = {key: _plain(value) for key, value in given.items()}
         row = {key: value for key, value in row.items() if value is not None}
-        yield row, _parse(row, paths, origin)
+        yield row, _parse(row, paths, publishers, origin)
 
 
 def write_manifest(
@@ -201,12 +220,17 @@ class _AudioPaths:
         return self._roots[0] + name
 
 
-def _parse(row: dict[str, Any], paths: _AudioPaths, origin: str) -> Row:
+def _parse(
+    row: dict[str, Any], paths: _AudioPaths, publishers: dict[str, str | None], origin: str
+) -> Row:
     try:
         audio = _text(row, "audio_filepath") or _text(row, "audio_filename")
         if not audio or "\0" in audio:
             raise ValueError("has no audio_filepath")
         text, translation = _text(row, "text"), _text(row, "translation")
+        channel = row.get("channel", row.get("channel_selector"))
+        if "channel" in row and _is_publisher(channel, audio, publishers):
+            channel = None
         return Utterance(
             audio_filepath=paths.absolute(audio),
             text=text and without_tags(text),
@@ -216,7 +240,7 @@ def _parse(row: dict[str, Any], paths: _AudioPaths, origin: str) -> Row:
             speaker=_label(row, "speaker"),
             language=_label(row, "language") or _label(row, "lang"),
             translation=translation and without_tags(translation),
-            channel=_channel(row.get("channel", row.get("channel_selector"))),
+            channel=_channel(channel),
             audio_track=_audio_track(row) if "audio_track" in row else None,
             origin=origin,
         )
@@ -259,6 +283,18 @@ def _seconds(row: dict[str, Any], key: str) -> float | None:
     if type(value) not in (int, float):
         raise ValueError(f"{key} must be a number of seconds, not {reprlib.repr(value)}")
     return checked_seconds(key, value)
+
+
+def _is_publisher(channel: Any, audio: str, publishers: dict[str, str | None]) -> bool:
+    """Whether `channel` names a station or a video site's channel, of which a recording has one.
+
+    Two names for one recording, such as `agent` and `caller`, are the sides of a call.
+    """
+    if not isinstance(channel, str) or channel_index(channel) is not None:
+        return False
+    if publishers.setdefault(audio, sys.intern(channel)) != channel:
+        publishers[audio] = None
+    return publishers[audio] is not None
 
 
 def _channel(value: Any) -> int | None:

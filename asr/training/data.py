@@ -13,7 +13,7 @@ from typing import Any
 from asr import atomic
 from asr.cores import available_cores
 from asr.corpus.checks import check, report_overlap, report_problems
-from asr.corpus.manifest import Problem, Utterance, from_rows, read_manifest
+from asr.corpus.manifest import Problem, Utterance, from_rows, read_as_in_0_1, read_manifest
 from asr.corpus.splits import set_aside
 from asr.errors import AsrError
 from asr.families.training import FamilyTraining
@@ -35,6 +35,7 @@ class Corpus:
     valid: list[Utterance]
     manifests: list[Path]  # Those that are files
     is_split: bool  # Whether `valid` was set aside from the training rows
+    as_in_0_1: bool = False  # A run that release 0.1.0 began goes on with the rows that it had.
 
     @property
     def hours(self) -> float:
@@ -60,18 +61,29 @@ class Corpus:
 
 
 def read_corpus(
-    train: Manifests, valid: Manifests | None, config: TrainingConfig, family: FamilyTraining
+    train: Manifests,
+    valid: Manifests | None,
+    config: TrainingConfig,
+    family: FamilyTraining,
+    *,
+    as_in_0_1: bool = False,
 ) -> Corpus:
     def usable(manifests: list[Path | Rows]) -> list[Utterance]:
-        return [row for manifest in manifests for row in _usable_rows(manifest, config, family)]
+        return [
+            row
+            for manifest in manifests
+            for row in _usable_rows(manifest, config, family, as_in_0_1)
+        ]
 
     for_training, for_validation = _listed(train), _listed(valid or [])
     if not for_training:
         raise AsrError("there is nothing to train on; give a manifest, or rows")
     paths = [each for each in (*for_training, *for_validation) if isinstance(each, Path)]
     if not for_validation:
-        return Corpus(*set_aside(usable(for_training)), paths, is_split=True)
-    corpus = Corpus(usable(for_training), usable(for_validation), paths, is_split=False)
+        return Corpus(*set_aside(usable(for_training)), paths, is_split=True, as_in_0_1=as_in_0_1)
+    corpus = Corpus(
+        usable(for_training), usable(for_validation), paths, is_split=False, as_in_0_1=as_in_0_1
+    )
     report_overlap(corpus.train, corpus.valid)
     return corpus
 
@@ -97,11 +109,12 @@ def _listed(given: Manifests) -> list[Path | Rows]:
 
 
 def _usable_rows(
-    manifest: Path | Rows, config: TrainingConfig, family: FamilyTraining
+    manifest: Path | Rows, config: TrainingConfig, family: FamilyTraining, as_in_0_1: bool
 ) -> list[Utterance]:
     """Each manifest is checked alone, so two may use the same ids."""
     if isinstance(manifest, Path):
-        name, (rows, problems) = str(manifest), read_manifest(manifest)
+        read = read_as_in_0_1 if as_in_0_1 else read_manifest
+        name, (rows, problems) = str(manifest), read(manifest)
     else:
         name, (rows, problems) = "the rows", from_rows(manifest)
     total = len(rows) + len(problems)

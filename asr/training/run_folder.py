@@ -40,6 +40,17 @@ CHECKPOINT_FILES_OF_0_1 = re.compile(
     r"(model|features)\.safetensors|merges\.txt|((generation_|preprocessor_|tokenizer_)?config"
     r"|vocabulary|tuning|added_tokens|normalizer|special_tokens_map|tokenizer|vocab)\.json"
 )
+STATE_NAME = "state.safetensors"
+
+
+def began_in_0_1(folder: Path) -> bool:
+    """Whether a folder holds a run that release 0.1.0 started, even if it was resumed since."""
+    try:
+        with safetensors.safe_open(folder / STATE_NAME, "pt") as file:
+            saved = json.loads(file.metadata()["run"])
+        return "audio" not in saved or "began_in_0_1" in saved
+    except (safetensors.SafetensorError, OSError, LookupError, TypeError, ValueError):
+        return False  # There is no run, or `load_state` will say what is wrong with it.
 
 
 class RunFolder:
@@ -50,7 +61,7 @@ class RunFolder:
         self.model = path / "model"
         self.checkpoints = path / "checkpoints"
         self.log = path / "log.jsonl"
-        self.state = path / "state.safetensors"
+        self.state = path / STATE_NAME
         self.validation = path / "validation.jsonl"
         self.cache = (
             Path(config.cache_dir).expanduser() if config.cache_dir else path / ".feature-cache"
@@ -115,7 +126,13 @@ class RunFolder:
             atomic.write_text(self.log, _log_text(progress.log))
 
     def save_state(self, progress: Progress, tensors: dict[str, Tensor]) -> None:
-        run = {"config": flattened(self.config), **self.digests, "progress": asdict(progress)}
+        run: dict[str, Any] = {
+            "config": flattened(self.config),
+            **self.digests,
+            "progress": asdict(progress),
+        }
+        if self.corpus.as_in_0_1:
+            run["began_in_0_1"] = True
         save_tensors(tensors, self.state, {"run": json.dumps(run)})
 
     def save_epoch(self, model: SpeechModel, progress: Progress) -> None:

@@ -38,7 +38,7 @@ from asr.training.loop import Trainer, seed_generators
 from asr.training.memory import check_model_size
 from asr.training.optimizer import Optimizer
 from asr.training.progress import Progress, Schedule, open_display, report_end
-from asr.training.run_folder import RunFolder
+from asr.training.run_folder import RunFolder, began_in_0_1
 from asr.training.validation import ValidationSet
 
 logger = logging.getLogger(__name__)
@@ -68,7 +68,13 @@ def train(
     given = configured(TrainingConfig(), settings)
     with hardware.using_threads(threads), process_group(device) as group, _training_state(group):
         fine_tuning, family = _starting_point(given)
-        corpus = read_corpus(manifest, valid, starting_config(settings, fine_tuning), family)
+        corpus = read_corpus(
+            manifest,
+            valid,
+            starting_config(settings, fine_tuning),
+            family,
+            as_in_0_1=began_in_0_1(Path(output)),
+        )
         config = resolve_config(
             settings,
             corpus.hours,

@@ -80,7 +80,7 @@ def test_a_channel_reaches_the_clip_and_survives_writing(tmp_path, keys, channel
     assert row.clip.channel == channel
 
 
-@pytest.mark.parametrize("channel", ["agent", -1, 0.5, True, [0, 1]])
+@pytest.mark.parametrize("channel", [-1, 0.5, True, [0, 1]])
 def test_a_channel_that_could_be_any_is_a_bad_row(tmp_path, channel):
     problem = read_one(tmp_path, {"audio_filepath": "a.wav", "channel": channel})
     assert "channel must be" in problem.detail
@@ -111,3 +111,15 @@ def test_rows_in_memory_are_checked_like_those_of_a_file(tmp_path, monkeypatch):
         Utterance(str(tmp_path / "b.wav"), "so", channel=1, origin="row 2"),
     ]
     assert [problem.origin for problem in problems] == ["row 3", "row 4"]
+
+
+def test_a_video_sites_channel_is_no_audio_channel():
+    rows = [{"audio_filepath": name, "channel": f"{name} TV"} for name in ("a", "a", "b")]
+    utterances, _ = from_rows(rows)
+    assert [row.channel for row in utterances] == [None] * 3
+
+
+def test_two_channel_names_for_one_recording_are_not_mixed_in_silence():
+    sides = ["agent", "caller", "agent"]
+    _, problems = from_rows({"audio_filepath": "a.wav", "channel": side} for side in sides)
+    assert [problem.origin for problem in problems] == ["row 2", "row 3"]

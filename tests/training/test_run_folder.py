@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import safetensors.torch
 import soundfile
 
 import asr
@@ -178,3 +179,29 @@ def test_a_log_that_ran_past_the_last_save_is_cut_back(train, tmp_path):
     plant(log, log.read_text() + '{"epoch": 2, "ste')
     train(epochs=2)
     assert [json.loads(line)["epoch"] for line in log.read_text().splitlines()] == [1, 2]
+
+
+def test_a_run_of_the_first_release_goes_on_with_the_rows_as_it_read_them(
+    train, corpus, tmp_path, monkeypatch
+):
+    rows = [json.loads(line) for line in corpus.read_text().splitlines()]
+    rows[0]["text"] = f"<UNSURE>{rows[0]['text']}</UNSURE>"
+    rows[1]["text"] = "<unk>"
+    corpus.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    with monkeypatch.context() as release:
+        release.setattr("asr.corpus.manifest.without_tags", str)
+        train(epochs=1)
+    state = tmp_path / "run/state.safetensors"
+    with safetensors.safe_open(state, "pt") as file:
+        saved = json.loads(file.metadata()["run"])
+    del saved["audio"], saved["languages"]
+    tensors = safetensors.torch.load(state.read_bytes())
+    safetensors.torch.save_file(tensors, state, {"run": json.dumps(saved)})
+
+    # These keys meant nothing to that release.
+    corpus.write_text(
+        "".join(json.dumps(row | {"channel": 1, "lang": "en"}) + "\n" for row in rows)
+    )
+    for epochs in (2, 3):
+        train(epochs=epochs)
+        assert len((tmp_path / "run/log.jsonl").read_text().splitlines()) == epochs
