@@ -146,7 +146,7 @@ class Waveform(FrontEnd):
         self.register_buffer("floor", torch.tensor(1e-7), persistent=False)  # Of the variance
 
     def extract(self, clips: Sequence[NDArray[np.float32]]) -> tuple[Tensor, Tensor]:
-        samples = pad_sequence([torch.tensor(np.ascontiguousarray(own)) for own in clips], True)
+        samples = pad_sequence([torch.tensor(np.ascontiguousarray(clip)) for clip in clips], True)
         return samples[:, :, None].to(self.floor.device), torch.tensor(list(map(len, clips)))
 
     def normalize(self, samples: Tensor, lengths: Tensor) -> Tensor:

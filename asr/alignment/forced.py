@@ -49,7 +49,10 @@ class ForcedAligner:
         self, recognizer: Recognizer, options: Options, text: Text, first_pass: FirstPass
     ) -> None:
         self.recognizer = recognizer
-        self.model = recognizer.writer(first_pass.transcript.language, options.task)
+        transcript = first_pass.transcript
+        # Where several models wrote it, only the one for any language can spell all of it.
+        is_mixed = len({segment.model for segment in transcript.segments}) > 1
+        self.model = recognizer.writer(None if is_mixed else transcript.language, options.task)
         self.options, self.text, self.first_pass = options, text, first_pass
         self.spellings = _spellings(self.model, text, options)
         self.most_tokens = FULLEST_DECODER * self.model.network.config.decoder_positions or np.inf

@@ -85,9 +85,9 @@ class Text:
         lines = io.StringIO(text.removeprefix("\ufeff"), newline=None)
         for number, line in enumerate(lines, start=1):
             line = " ".join(line.split())
-            own = _words_of(separator(words[-1] if words else "start", line) + line)
-            words += own
-            numbers += [number] * len(own)
+            line_words = _words_of(separator(words[-1] if words else "start", line) + line)
+            words += line_words
+            numbers += [number] * len(line_words)
         return cls(words, np.array(numbers))
 
     @cached_property

@@ -38,7 +38,9 @@ def _plain_ctc_loss(log_probs: Tensor, labels: Tensor, frames: Tensor, counts: T
 
 def _cudnn_ctc_loss(log_probs: Tensor, labels: Tensor, frames: Tensor, counts: Tensor) -> Tensor:
     """torch's own kernel waits for the GPU to copy the lengths, and cuDNN's does not."""
-    frames, counts = (own.int().to(log_probs.device, non_blocking=True) for own in (frames, counts))
+    frames, counts = (
+        sizes.int().to(log_probs.device, non_blocking=True) for sizes in (frames, counts)
+    )
     # It leaves the gradient of padding unset, which `where` has to stop.
     real = torch.arange(len(log_probs), device=log_probs.device)[:, None] < frames
     log_probs = log_probs.where(real[:, :, None], 0).contiguous()

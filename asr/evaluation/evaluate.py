@@ -143,8 +143,8 @@ def _transcribe(
     for index, entry in enumerate(entries):
         if row := entry.utterance:
             is_known = row.language and recognizer.knows_language(row.language)
-            own = row.language if is_known and not options.get("languages") else None
-            by_language[options.get("language") or own][index] = row.clip
+            row_language = row.language if is_known and not options.get("languages") else None
+            by_language[options.get("language") or row_language][index] = row.clip
     texts, errors = [""] * len(entries), {}
     done, total = 0, sum(map(len, by_language.values()))
     progress(done, total)
@@ -218,7 +218,9 @@ def _own_folder(model: Model) -> Path | None:
     """Where the model is, unless it is a download."""
     name = _model_name(model)
     folder = Path(name).expanduser()
-    is_local = any((own / "config.json").is_file() for own in (folder, folder / "model"))
+    is_local = any(
+        (candidate / "config.json").is_file() for candidate in (folder, folder / "model")
+    )
     return find_model(folder) if is_local else None
 
 

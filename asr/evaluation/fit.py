@@ -56,12 +56,14 @@ class Judge:
         batches = np.array_split(np.arange(len(judged)), -(-len(judged) // BATCH_ROWS))
         with self.running():
             losses = [self._losses([judged[index] for index in batch]) for batch in batches]
-        own, other, third = np.concatenate(losses, axis=1)
-        threshold = gain_threshold(other - own, other - third)
+        matched, other, third = np.concatenate(losses, axis=1)
+        threshold = gain_threshold(other - matched, other - third)
         if threshold is None:
             logger.warning(f"{self.name} cannot tell right text from wrong here, so all is kept")
             return list(rows), []
-        misfits = [row for row, gain in zip(judged, other - own, strict=True) if gain <= threshold]
+        misfits = [
+            row for row, gain in zip(judged, other - matched, strict=True) if gain <= threshold
+        ]
         unwanted = set(misfits)
         kept = [row for row in rows if row not in unwanted]
         return kept, [SetAside(row, "fits the model badly") for row in misfits]

@@ -68,7 +68,7 @@ def match(references: list[Entry], hypotheses: list[Entry]) -> Pairs:
     for key in (_written_audio, _absolute_audio):
         by_audio, keys = {key(entry): entry for entry in hypotheses}, list(map(key, references))
         if len(by_audio) == len(references) and by_audio.keys() == set(keys):
-            hypotheses = [by_audio[own] for own in keys]
+            hypotheses = [by_audio[key] for key in keys]
             break
     recordings = set(filter(None, map(_written_audio, references)))
     for reference, hypothesis in zip(references, hypotheses, strict=True):

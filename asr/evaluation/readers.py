@@ -62,7 +62,7 @@ class Reader:
             return [_match_in_time(reference, path) for path in systems]
 
         # Each file is read once, as it may be a pipe.
-        lines = {path: list(_lines(path)) for path, own in formats.items() if own != "manifest"}
+        lines = {path: list(_lines(path)) for path, kind in formats.items() if kind != "manifest"}
         rows = {path: _manifest_rows(path) for path in formats if path not in lines}
         if not self.file_format:
             formats |= self._formats_by_ids({p: lines[p] for p in paths if formats[p] == "lines"})
@@ -99,7 +99,7 @@ class Reader:
             others[1:] = ["ctm"] * (len(paths) - 1)
         if given and all(told):
             return others
-        return [own or other for own, other in zip(told, others, strict=True)]
+        return [given or other for given, other in zip(told, others, strict=True)]
 
     def _formats_by_ids(self, files: dict[Path, "_Lines"]) -> dict[Path, str]:
         """Scored as words, ids would all be hits and quietly lower the error rate."""

@@ -141,10 +141,12 @@ class SpeechModel:
         outputs = []
         for rows in _micro_batches(counts.tolist(), ENCODER_FRAMES[self.device.type]):
             given = frames[rows, : int(lengths[rows].max())]
-            own = sample and FrameSample(
+            rows_sample = sample and FrameSample(
                 *(part[rows, : int(counts[rows].max())] for part in sample)
             )
-            encoded, _ = encoder(self.front_end.normalize(given, lengths[rows]), lengths[rows], own)
+            encoded, _ = encoder(
+                self.front_end.normalize(given, lengths[rows]), lengths[rows], rows_sample
+            )
             if decoder is not None:
                 parts = decoder.start(encoded, counts[rows]).memory
                 memory = memory or [part.room_for(batch, longest) for part in parts]

@@ -104,8 +104,8 @@ def token_ids(table: object, path: Path) -> dict[str, int]:
 def preprocessor_table(folder: Path) -> dict[str, Any]:
     """The feature extractor's settings, which transformers 5 saves among its processor's."""
     nested = read_json(folder / "processor_config.json", optional=True).get("feature_extractor")
-    own = read_json(folder / "preprocessor_config.json", optional=True)
-    return nested if isinstance(nested, dict) else own
+    separate = read_json(folder / "preprocessor_config.json", optional=True)
+    return nested if isinstance(nested, dict) else separate
 
 
 def weight_files(folder: Path, names: Collection[str] | None = None) -> list[str]:

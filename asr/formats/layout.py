@@ -50,8 +50,8 @@ def cues_of(transcript: Transcript, *, labelled: bool = False) -> list[Interval]
     by_speaker: dict[str | None, list[Interval]] = {}
     for speaker, segments in groupby(spoken_segments(transcript), speaker_of):
         for passage in _passages(segments, f"{speaker}: " if labelled and speaker else ""):
-            own = (replace(cue, speaker=speaker) for cue in passage.cues())
-            by_speaker.setdefault(speaker, []).extend(own)
+            named = (replace(cue, speaker=speaker) for cue in passage.cues())
+            by_speaker.setdefault(speaker, []).extend(named)
     end = end_of(transcript)
     starts = sorted(cue.start for cues in by_speaker.values() for cue in cues)
 
@@ -157,12 +157,12 @@ def _passages(segments: Iterable[Segment], label: str) -> Iterator[_Passage]:
     pieces: list[Piece] = []
     opens_segment: list[bool] = []
     for segment in segments:
-        own = pieces_of(segment, LINE_COLUMNS)
+        segment_pieces = pieces_of(segment, LINE_COLUMNS)
         if pieces:
             text = pieces[-1].text
-            pieces[-1] = replace(pieces[-1], text=text + separator(text, own[0].text))
-        pieces += own
-        opens_segment += [True] + [False] * (len(own) - 1)
+            pieces[-1] = replace(pieces[-1], text=text + separator(text, segment_pieces[0].text))
+        pieces += segment_pieces
+        opens_segment += [True] + [False] * (len(segment_pieces) - 1)
     opens_segment.append(True)
 
     gaps = [

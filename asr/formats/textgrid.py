@@ -47,7 +47,7 @@ def with_tiers(source: str, tiers: Mapping[str, Sequence[Label]]) -> str:
 
 def _by_kind(tiers: Tiers) -> dict[str, list[Interval]]:
     kinds = {"segments": tiers.segments}
-    if words := [word for own in tiers.words for word in own]:
+    if words := [word for tier in tiers.words for word in tier]:
         kinds["words"] = words
     if any(tiers.transcripts):
         kinds["transcript"] = [

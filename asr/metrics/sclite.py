@@ -68,7 +68,11 @@ def _cut_at_hits(
         if tag == "equal" and stop - start >= _SHORTEST_RUN
     ]
     stretches = groupby(runs, key=lambda run: run[1] // _STRETCH_TOKENS)
-    cuts = [(0, 0), *(max(own)[1:] for _, own in stretches), (len(reference), len(hypothesis))]
+    cuts = [
+        (0, 0),
+        *(max(candidates)[1:] for _, candidates in stretches),
+        (len(reference), len(hypothesis)),
+    ]
     parts = [
         (reference[start:stop], hypothesis[first:last])
         for (start, first), (stop, last) in pairwise(cuts)

@@ -46,8 +46,8 @@ def chinese_scripts(references: list[str], hypotheses: list[str]) -> tuple[Scrip
     foreign = "".join(character for character in second if character not in known)
     if len(foreign) < _LEAST_SHARE / 2 * len(second):
         return None
-    own, other = script_of_text(first), script_of_text(foreign)
-    return (own, other) if own and other and own != other else None
+    script, other = script_of_text(first), script_of_text(foreign)
+    return (script, other) if script and other and script != other else None
 
 
 def _sample(texts: list[str]) -> str:

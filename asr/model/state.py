@@ -21,13 +21,13 @@ class Memory(NamedTuple):
             return Memory(*self.key.new_empty(2, utterances, heads, frames, width))
         # numpy asks the kernel for huge pages, which are up to ten times as quick to touch first.
         shape = utterances, heads, frames * width * self.key.itemsize
-        key, value = (torch.from_numpy(np.empty(shape, np.uint8)).view(own.dtype) for own in self)
+        key, value = (torch.from_numpy(np.empty(shape, np.uint8)).view(like.dtype) for like in self)
         return Memory(key.unflatten(2, (width, frames)).mT, value.unflatten(2, (frames, width)))
 
     def fill(self, utterances: slice, part: "Memory") -> None:
-        for whole, own in zip(self, part, strict=True):
-            whole[utterances, :, : own.shape[2]] = own
-            whole[utterances, :, own.shape[2] :] = 0
+        for whole, given in zip(self, part, strict=True):
+            whole[utterances, :, : given.shape[2]] = given
+            whole[utterances, :, given.shape[2] :] = 0
 
 
 @dataclass

@@ -117,7 +117,9 @@ class Beams:
         options: SearchOptions,
     ) -> None:
         self.scorers, self.limits, self.end, self.options = scorers, token_limits, end, options
-        self.decoder = next((own for own, _ in scorers if isinstance(own, DecoderScorer)), None)
+        self.decoder = next(
+            (scorer for scorer, _ in scorers if isinstance(scorer, DecoderScorer)), None
+        )
         self.size, device = options.beams, token_limits.device
         shape = len(token_limits), self.size
         self.utterances = torch.arange(shape[0], device=device)
@@ -168,7 +170,8 @@ class Beams:
         chosen = rows, beams.flatten()
         probabilities, queries = self.decoder.traces(*chosen) if self.decoder else ([], None)
         columns = [
-            own[chosen].tolist() for own in (self.tokens, self.lengths, self.scores, self.ended)
+            values[chosen].tolist()
+            for values in (self.tokens, self.lengths, self.scores, self.ended)
         ]
         lists: dict[int, list[Hypothesis]] = {}
         for row, utterance in enumerate(self.utterances[rows].tolist()):

@@ -16,7 +16,7 @@ FEW_SUMS = 4000  # Are done sooner than blocks can be set up
 
 def greedy_ctc(logits: Tensor, lengths: Tensor, blank: int) -> list[Hypothesis]:
     """The likeliest token of each frame, with repeats merged and blanks dropped."""
-    log_probs, paths = (own.cpu() for own in logits.float().log_softmax(2).max(2))
+    log_probs, paths = (best.cpu() for best in logits.float().log_softmax(2).max(2))
     hypotheses = []
     for row, length in enumerate(lengths.tolist()):
         tokens = paths[row, :length].unique_consecutive()

@@ -154,7 +154,7 @@ class Hotwords:
         """A transducer's `blank` leaves a phrase as it stands."""
         self.blank = blank
         self.phrases = set(map(tuple, phrases))
-        self.following: dict[tuple[int, ...], set[int]] = {own: set() for own in self.phrases}
+        self.following: dict[tuple[int, ...], set[int]] = {phrase: set() for phrase in self.phrases}
         for phrase in self.phrases:
             for length in range(1, len(phrase)):
                 self.following.setdefault(phrase[:length], set()).add(phrase[length])

@@ -140,7 +140,7 @@ class TransducerBeams:
         behind = self.frames.masked_fill(closed, 1 << 30).amin(1, keepdim=True)
         waits = (closed | (self.frames > behind))[..., None, None]
         # Candidates are (utterances, beams, tokens, durations).
-        top_ranks, tokens = (own[..., None] for own in ranks.topk(min(beams, ranks.shape[2])))
+        top_ranks, tokens = (top[..., None] for top in ranks.topk(min(beams, ranks.shape[2])))
         top_log_probs = log_probs.gather(2, tokens[..., 0])[..., None]
         scores = self.scores[..., None, None] + top_log_probs + duration_log_probs[:, :, None]
         ranks = scores + (top_ranks - top_log_probs)
@@ -155,7 +155,9 @@ class TransducerBeams:
 
         ranks, order = ranks.topk(min(CANDIDATES * beams, ranks.shape[1]))
         parents = order // only_first.numel()
-        scores, tokens, advances = (own.gather(1, order) for own in (scores, tokens, advances))
+        scores, tokens, advances = (
+            values.gather(1, order) for values in (scores, tokens, advances)
+        )
         hashes = self.hashes.gather(1, parents)
         hashes = hashes.where(tokens == self.blank, hashes * HASH_MULTIPLIER + tokens + 1)
         frames = (self.frames.gather(1, parents) + advances).minimum(self.lengths)

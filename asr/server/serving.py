@@ -43,6 +43,7 @@ def serve(
     limits = Limits(max_megabytes, max_minutes, max_requests)
     with listen(host, port, api_key) as listener:  # A taken port shows before a model is loaded.
         from asr.server.running import Server
+        from asr.transcription.options import resolve_options
         from asr.transcription.recognizer import load
 
         if isinstance(model, str | os.PathLike):
@@ -50,6 +51,9 @@ def serve(
             name = name or _public_name(model)
             model = load(model, **{key: options.pop(key) for key in keywords})
         server = Server(model, Settings(name or "asr", api_key, limits, options), listener)
+        with model.running():  # Loading the likeliest model would hold the first request up.
+            defaults = resolve_options(model.model, options)
+            model.writer(defaults.language or "en", defaults.task)
         if on_ready:
             on_ready(server)
         server.run()

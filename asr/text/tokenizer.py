@@ -59,7 +59,7 @@ def spell_with(alphabet: Container[str], text: str) -> str:
     """Letters that the alphabet lacks are replaced by the nearest that it has, or left out."""
 
     def nearest(letter: str) -> str:
-        usable = (own for own in _likenesses(letter) if all(part in alphabet for part in own))
+        usable = (form for form in _likenesses(letter) if all(part in alphabet for part in form))
         return letter if letter in alphabet else next(usable, "")
 
     return "".join(map(nearest, unicodedata.normalize("NFC", text)))

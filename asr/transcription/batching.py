@@ -66,14 +66,16 @@ def in_batches(
     work: Work[Result], model: SpeechModel, requests: Sequence[DecodingRequest]
 ) -> list[Result]:
     """What comes of each request."""
-    lengths = [model.padded_length(len(own.window.samples), own.padding) for own in requests]
+    lengths = [
+        model.padded_length(len(request.window.samples), request.padding) for request in requests
+    ]
 
     def plan(indices: list[int]) -> list[tuple[list[int], Options]]:
         groups: defaultdict[tuple[Options, bool], dict[int, int]] = defaultdict(dict)
         for index in indices:
-            own = requests[index]
+            request = requests[index]
             # Requests in different languages can share a batch.
-            groups[replace(own.options, language=None), own.exact][index] = lengths[index]
+            groups[replace(request.options, language=None), request.exact][index] = lengths[index]
         return [
             (batch, options)
             for (options, _), group in groups.items()

@@ -63,15 +63,15 @@ def _windows(
     )
     if is_long and model.reads_utterances:
         windows = (
-            part for own in windows for part in chunking.utterances(own, model.window_seconds)
+            part for window in windows for part in chunking.utterances(window, model.window_seconds)
         )
     if translates_utterances(model, options) or options.n_best > 1:
-        windows = (own.own_part() for own in windows)
+        windows = (window.without_overlap() for window in windows)
     if not screens:
-        return (own for own in windows if not options.vad or own.speech_seconds)
+        return (window for window in windows if not options.vad or window.speech_seconds)
     if model.tokenizer.no_speech is None:  # It would write text for anything that reached it.
         windows = filter(needs_no_check, windows)
-    return (own for own in windows if not is_false_alarm(own))
+    return (window for window in windows if not is_false_alarm(window))
 
 
 def _vad_options(options: Options, is_long: bool) -> VadOptions:

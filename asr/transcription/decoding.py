@@ -149,7 +149,7 @@ def _identified(batch: "EncodedBatch", requests: Sequence[DecodingRequest]) -> l
     detected: dict[int, LanguageScores] = {}
     if batch.language_codes and None in languages:
         detected = {
-            row: own for row, own in enumerate(batch.detect_language()) if not languages[row]
+            row: scores for row, scores in enumerate(batch.detect_language()) if not languages[row]
         }
     for row, scores in detected.items():
         languages[row] = max(scores, key=scores.__getitem__)
@@ -158,9 +158,10 @@ def _identified(batch: "EncodedBatch", requests: Sequence[DecodingRequest]) -> l
         {row: phrases for row, phrases in phrased.items() if len(phrases) > 1}
     )
     no_speech = [0.0] * len(requests)
-    captions = [own.identified.caption if own.identified else 0.0 for own in requests]
+    captions = [request.identified.caption if request.identified else 0.0 for request in requests]
     confidences = [
-        own.identified.language_confidence if own.identified else NO_OPINION for own in requests
+        request.identified.language_confidence if request.identified else NO_OPINION
+        for request in requests
     ]
     is_in_doubt = options.vad and not all(window.is_certain for window in windows)
     if model.tokenizer.no_speech and is_in_doubt and not requests[0].exact:
@@ -196,8 +197,13 @@ def force_align(
 def encode(
     model: SpeechModel, requests: Sequence[DecodingRequest], options: Options
 ) -> "EncodedBatch":
-    clips = [own.window.samples if own.exact else own.window.levelled() for own in requests]
-    return EncodedBatch(model, model.features(clips, [own.padding for own in requests]), options)
+    clips = [
+        request.window.samples if request.exact else request.window.levelled()
+        for request in requests
+    ]
+    return EncodedBatch(
+        model, model.features(clips, [request.padding for request in requests]), options
+    )
 
 
 class EncodedBatch:
@@ -233,20 +239,22 @@ class EncodedBatch:
         assert self.decoder is not None and self.state is not None
         key, beams = self.state.memory[0].key, max(map(len, phrases.values()))
         bias = torch.zeros(len(key), 1, beams, key.shape[2])
-        for row, own in phrases.items():
-            spans = (np.array(own) * FRAME_SECONDS / self.model.frame_seconds).astype(int)
+        for row, row_phrases in phrases.items():
+            spans = (np.array(row_phrases) * FRAME_SECONDS / self.model.frame_seconds).astype(int)
             for beam, (start, end) in enumerate(spans):
                 bias[row, 0, beam, :start] = bias[row, 0, beam, end : spans[-1, 1]] = -torch.inf
         bias = bias.to(key) + (0 if self.state.memory_bias is None else self.state.memory_bias)
         state = DecoderState(self.state.memory, bias, self.state.order)
         vectors = self.decoder(self._start_tokens.repeat(beams, 1), state)[:, 0]
-        asked = [row * beams + beam for row, own in phrases.items() for beam in range(len(own))]
+        asked = [row * beams + beam for row, spans in phrases.items() for beam in range(len(spans))]
         tokens = [self.tokenizer.language_tokens[code] for code in self.language_codes]
-        logits = [self.decoder.output(own)[:, tokens] for own in vectors[asked].split(OUTPUT_ROWS)]
+        logits = [
+            self.decoder.output(part)[:, tokens] for part in vectors[asked].split(OUTPUT_ROWS)
+        ]
         scores = iter(torch.cat(logits).float().log_softmax(1).tolist())
         return {
-            row: [dict(zip(self.language_codes, next(scores), strict=True)) for _ in own]
-            for row, own in phrases.items()
+            row: [dict(zip(self.language_codes, next(scores), strict=True)) for _ in spans]
+            for row, spans in phrases.items()
         }
 
     def likeliest_languages(self) -> tuple[list[str | None], list[float]]:
@@ -321,10 +329,12 @@ class EncodedBatch:
         """That of each clip's text, by the head that has the most say in writing it."""
         if self.transducer is not None:
             return np.array(
-                [max(own.score, FLOOR * len(own.tokens)) for own in self._viterbi(texts)]
+                [max(path.score, FLOOR * len(path.tokens)) for path in self._viterbi(texts)]
             )
         if self.options.ctc_weight < 1:
-            return np.array([float(own.sum()) for _, own in self._teacher_force(texts, languages)])
+            return np.array(
+                [float(log_probs.sum()) for _, log_probs in self._teacher_force(texts, languages)]
+            )
         logits, lengths = self._ctc_logits
         log_probs = logits.float().log_softmax(2).transpose(0, 1).cpu()
         labels = torch.tensor([token for text in texts for token in text], dtype=torch.long)
@@ -343,7 +353,7 @@ class EncodedBatch:
 
         def traces() -> list[Trace]:
             forced = self._teacher_force(texts, languages)
-            return [Trace(queries, own[:-1].exp().tolist()) for queries, own in forced]
+            return [Trace(queries, log_probs[:-1].exp().tolist()) for queries, log_probs in forced]
 
         return self._time(texts, traces, seconds)
 
@@ -353,7 +363,10 @@ class EncodedBatch:
     ) -> list[Timing]:
         """The same for what `generate` gave, which spares the decoder a second pass."""
         if self.transducer is not None:
-            return [time_by_transducer(own, self.model.frame_seconds) for own in hypotheses]
+            return [
+                time_by_transducer(hypothesis, self.model.frame_seconds)
+                for hypothesis in hypotheses
+            ]
         traces = [Trace(h.queries, h.probabilities) for h in hypotheses if h.queries is not None]
         return self._time([best.tokens for best in hypotheses], lambda: traces, seconds)
 

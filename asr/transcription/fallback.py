@@ -138,19 +138,21 @@ def _retries(
 ) -> list[DecodingRequest]:
     """Two parts give the decoder less to get lost in. Then a beam, which is slow, has a try."""
     window, options = request.window, request.options
-    own = window.own_part()
-    can_split = own.seconds >= SHORTEST_SPLIT_SECONDS and not translates_utterances(model, options)
+    unshared = window.without_overlap()
+    can_split = unshared.seconds >= SHORTEST_SPLIT_SECONDS and not translates_utterances(
+        model, options
+    )
     if can_split and request.splits < MOST_SPLITS:
-        first, last = window.shared[0], window.shared[0] + len(own)
+        first, last = window.shared[0], window.shared[0] + len(unshared)
         edges = [
             edge for gap in gaps for edge in gap if first + 2 * REACH <= edge <= last - 2 * REACH
         ]
         if edges:  # A decoder seldom skips what a window starts with. Each such cut gains ground.
             parts = window.split_between(edges[0] - REACH, edges[0] + REACH)
         else:
-            parts = window.split_between(first + len(own) // 4, last - len(own) // 4)
+            parts = window.split_between(first + len(unshared) // 4, last - len(unshared) // 4)
             request = replace(request, splits=request.splits + 1)
-        heard = [part for part in parts if part.own_part().speech_seconds or not options.vad]
+        heard = [part for part in parts if part.without_overlap().speech_seconds or not options.vad]
         return [replace(request, window=part) for part in heard or parts]
     if options.beams < RETRY_BEAM_SIZE and not model.ctc_writes(options.task):
         options = replace(options.without_hints(), beam_size=RETRY_BEAM_SIZE, temperature=0.0)

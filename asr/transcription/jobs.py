@@ -105,7 +105,7 @@ class Job:
 
     @property
     def seconds_read(self) -> float:
-        return max((own.sample_count for own in self._channels), default=0) / SAMPLE_RATE
+        return max((channel.sample_count for channel in self._channels), default=0) / SAMPLE_RATE
 
     def next_chunk(self) -> Chunk:
         requests, seconds, start = [], 0.0, self.seconds_read
@@ -120,7 +120,9 @@ class Job:
     def accept(self, chunk: Chunk) -> Update:
         """Take in the results of the next chunk."""
         self.prior = chunk.prior
-        results = sorted(chunk.results, key=lambda own: own.request.window.own_part().start)
+        results = sorted(
+            chunk.results, key=lambda result: result.request.window.without_overlap().start
+        )
         spoken = (result.text for result in results if self._sets_script(result))
         self.script = self.script or chinese.script_of_text("".join(spoken))
         for result in results:
@@ -177,7 +179,7 @@ class Job:
             result = self._checked_language(result)
         for gap in find_gaps(result):
             self.missing.append(_span(window, gap))
-        words = _own_words(
+        words = _unshared_words(
             timed_words(result.pieces, result.timing, window), window, channel.reached
         )
         if self.script and self._sets_script(result):
@@ -201,7 +203,7 @@ class Job:
     def _checked_language(self, result: DecodingResult) -> DecodingResult:
         """Speech in a language that the model lacks is reported, and is missing if that is sure."""
         request, is_known = result.request, result.language in result.model.tokenizer.languages
-        if result.is_foreign:
+        if result.is_foreign or not is_known:
             if request.suspected_language not in self._foreign:
                 self._foreign.add(code := request.suspected_language)
                 logger.warning(
@@ -209,7 +211,7 @@ class Job:
                     f"{LANGUAGE_NAMES.get(str(code), code)}, which this model does not know; "
                     "use the default model, or a Whisper such as small"
                 )
-            if not (is_known or request.exact):
+            if result.is_foreign and not (is_known or request.exact):
                 return replace(result, pieces=(), timing=NO_TIMING)
             self.doubtful.append(_span(request.window, (0, len(request.window))))
         return result if is_known else replace(result, language=None)
@@ -221,8 +223,10 @@ class Job:
         if not words:
             return []
         window, segment = result.request.window, segment_of(words, result.language)
-        speech = _span(window.own_part(), window.own_part().speech_runs(np.inf)[0])
-        texts = (result.model.tokenizer.decode(own.tokens) for own in result.hypotheses)
+        speech = _span(window.without_overlap(), window.without_overlap().speech_runs(np.inf)[0])
+        texts = (
+            result.model.tokenizer.decode(hypothesis.tokens) for hypothesis in result.hypotheses
+        )
         if self.script and self._sets_script(result):
             texts = (chinese.in_script(text, self.script) for text in texts)
         alternatives: dict[str, Alternative] = {}  # Different tokens can spell one text.
@@ -263,7 +267,7 @@ def _span(window: Window, frames: Sequence[int]) -> Span:
     return Span(*window.times(np.multiply(frames, FRAME_SECONDS)).round(3).tolist())
 
 
-def _own_words(words: list[Word], window: Window, reached: float) -> list[Word]:
+def _unshared_words(words: list[Word], window: Window, reached: float) -> list[Word]:
     """The words with times in the recording, but not those that a neighbour writes."""
     if window.shared[1]:
         cut = window.seconds - window.shared[1] * FRAME_SECONDS

@@ -64,8 +64,8 @@ def split_by_language(
         if _trust(seconds) * lead > FOREIGN_LOG_RATIO:
             cuts[index] |= {0, *span, len(result.request.window)}
     return [
-        [_part(result, *span) for span in pairwise(sorted(own))]
-        for (result, _), own in zip(results, cuts, strict=True)
+        [_part(result, *span) for span in pairwise(sorted(edges))]
+        for (result, _), edges in zip(results, cuts, strict=True)
     ]
 
 
@@ -73,7 +73,7 @@ def _suspects(result: DecodingResult) -> list[Frames]:
     """The runs of phrases that may not be in the language of their window. None is all of it."""
     if not result.phrase_languages:
         return []
-    scores = np.array([own[str(result.language)] for own in result.phrase_languages])
+    scores = np.array([phrase[str(result.language)] for phrase in result.phrase_languages])
     phrases = result.request.window.phrases
     return [
         (phrases[first][0], phrases[last - 1][1])

@@ -185,8 +185,8 @@ class Recognizer:
             if self.router:
                 parts = self.router.identified(requests, [chunk.prior for chunk in owners])
             by_model: dict[int, tuple[SpeechModel, list[tuple[Chunk, DecodingRequest]]]] = {}
-            for chunk, own in zip(owners, parts, strict=True):
-                for request in own:
+            for chunk, routed in zip(owners, parts, strict=True):
+                for request in routed:
                     model = self.writer(request.options.language, request.options.task)
                     by_model.setdefault(id(model), (model, []))[1].append((chunk, request))
             for model, waiting in by_model.values():

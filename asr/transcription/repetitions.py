@@ -23,7 +23,7 @@ def repeated_text(segments: Sequence[Segment]) -> Iterator[Span]:
     letters = [
         re.sub(r"\W", "", _ROUND_NUMBER.sub("", segment.text)).casefold() for segment in segments
     ]
-    ends = np.cumsum([len(own) for own in letters])
+    ends = np.cumsum([len(text) for text in letters])
     for match in _REPEATED.finditer("".join(letters)):
         # A neighbour may happen to end or start with letters of the word.
         inner = match.start() + len(match[1]), match.end() - len(match[1]) + 1

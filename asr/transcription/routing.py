@@ -8,12 +8,14 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from asr.errors import AsrError
 from asr.families.base import SpeechModel
 from asr.families.hub import GENERAL_MODEL, IDENTIFIER_MODEL, specialist_for
 from asr.transcription.batching import in_batches
 from asr.transcription.decoding import DecodingRequest, DecodingResult, identify
 from asr.transcription.languages import LanguagePrior, split_by_language
 from asr.transcription.options import Options
+from asr.vad.frames import frames_in
 
 # The identifier takes one short clip of Japanese in eight for a European language. But it then
 # leaves this much to the others, and the model that writes is unsure of its text.
@@ -31,7 +33,11 @@ class Router:
 
     @property
     def identifier(self) -> SpeechModel:
-        return self._model(IDENTIFIER_MODEL)
+        try:
+            return self._model(IDENTIFIER_MODEL)
+        except AsrError as error:
+            remedy = ". With --language it is not needed" if self.only else ""
+            raise AsrError(f"{error}. That model identifies the language{remedy}") from error
 
     def writer(self, language: str | None, task: str) -> SpeechModel:
         specialist = specialist_for(language) if task == "transcribe" else None
@@ -45,7 +51,7 @@ class Router:
         waiting = []
         for index, request in enumerate(requests):
             if self._needs_identifying(request):
-                waiting.append((index, replace(request, padding="least")))
+                waiting += [(index, part) for part in self._identifiable(request)]
             else:
                 parts[index].append(request)
         while waiting:
@@ -62,9 +68,19 @@ class Router:
             ):
                 waiting += [(index, part) for part in split]
                 if not split:
-                    padding = requests[index].padding
-                    parts[index].append(replace(self._settled(*pair), padding=padding))
+                    whole, part = requests[index], self._settled(*pair)
+                    window = whole.window if whole.exact else part.window
+                    parts[index].append(replace(part, window=window, padding=whole.padding))
         return parts
+
+    def _identifiable(self, request: DecodingRequest) -> list[DecodingRequest]:
+        """Parts that fit the identifier's window. One that must stay whole goes by its opening."""
+        windows, most = [request.window], frames_in(self.identifier.window_seconds)
+        if request.window.seconds > self.identifier.window_seconds:
+            window, middle = request.window, len(request.window) // 2
+            cut = window.split_between(middle - most // 8, middle + most // 8)
+            windows = [window[:most]] if request.exact else list(cut)
+        return [replace(request, window=window, padding="least") for window in windows]
 
     def _needs_identifying(self, request: DecodingRequest) -> bool:
         options = request.options
@@ -78,8 +94,9 @@ class Router:
         """The request for the general model, if a specialist met a language that it lacks."""
         if self.only or not result.is_foreign:
             return None
-        options = replace(result.request.options, language=None)
-        return replace(result.request, options=options, suspected_language=None)
+        request = result.request.hinted.request if result.request.hinted else result.request
+        options = replace(request.options, language=None)
+        return replace(request, options=options, suspected_language=None)
 
     def _settled(self, result: DecodingResult, prior: LanguagePrior) -> DecodingRequest:
         request, language, scores = result.request, result.language, result.language_scores or {}

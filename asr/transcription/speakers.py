@@ -70,7 +70,7 @@ class Diarization:
     def of(self, recording: Recording) -> SpeakerTurns:
         """With times from the start of the part of it that is read."""
         name = PurePath(str(recording))
-        known = [key for own in (name.stem, name.name) if (key := _key(own)) in self.turns]
+        known = [key for form in (name.stem, name.name) if (key := _key(form)) in self.turns]
         if not known and not (self.is_for_one and len(self.turns) == 1):
             raise AsrError(
                 f"{recording}: {self.path} has no turns for {name.stem}, only for "

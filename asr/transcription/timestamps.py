@@ -197,7 +197,9 @@ def _on_speech(
 
 def sentences(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
     """Punctuation alone is not one."""
-    return (own for own in _stretches(words) if any(has_letters(word.word) for word in own))
+    return (
+        stretch for stretch in _stretches(words) if any(has_letters(word.word) for word in stretch)
+    )
 
 
 def _stretches(words: Sequence[Word]) -> Iterator[Sequence[Word]]:

@@ -78,8 +78,8 @@ def _likeliest_burst(window: Window) -> tuple[float, float]:
     power = window.loudness.astype(float) ** 2 + 1e-20
     spans = window.speech_runs(BURST_PAUSE_SECONDS).tolist()
     parts = [slice(max(0, start - ATTACK_FRAMES), end) for start, end in spans]
-    parts = [own for own in parts if own.stop - own.start > WORD_FRAMES] or parts
-    likeliest = max(parts, key=lambda own: np.average(speech[own], weights=power[own]))
+    parts = [part for part in parts if part.stop - part.start > WORD_FRAMES] or parts
+    likeliest = max(parts, key=lambda part: np.average(speech[part], weights=power[part]))
     probability = np.average(speech[likeliest], weights=power[likeliest])
     periodicity = np.average(_periodicities(window)[likeliest], weights=power[likeliest])
     return float(probability), float(periodicity)

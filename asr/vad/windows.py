@@ -119,7 +119,7 @@ class Window:
         speech, pauses = (np.quantile(self.loudness[part], 0.8) for part in (is_speech, is_pause))
         return float(speech / (pauses + 1e-9))
 
-    def own_part(self) -> "Window":
+    def without_overlap(self) -> "Window":
         return self[self.shared[0] : len(self) - self.shared[1]]
 
     def levelled(self) -> Samples:

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 import asr
 from asr import hardware
-from asr.backends import attention, linears, training
+from asr.backends import attention, cuda, linears, training
 
 OPERATORS = [
     (torch.ops.mkldnn, "_linear_pointwise"),
@@ -59,3 +59,13 @@ def test_this_torch_passes_every_probe():
     assert all(linears.works(kind, torch.bfloat16) for kind in wide)
     assert linears.works(linears.NarrowLinear, torch.float32)
     assert attention._works(attention._attend_once) and attention._works(attention._attend_by_head)
+
+
+@pytest.mark.parametrize("precision", ["tf32", "ieee"])
+def test_tf32_is_off_for_a_block_and_then_as_the_host_set_it(request, precision):
+    convolutions = torch.backends.cudnn.conv
+    before, convolutions.fp32_precision = convolutions.fp32_precision, precision
+    request.addfinalizer(lambda: setattr(convolutions, "fp32_precision", before))
+    with cuda.without_tf32():
+        assert convolutions.fp32_precision == torch.backends.cuda.matmul.fp32_precision == "ieee"
+    assert convolutions.fp32_precision == precision

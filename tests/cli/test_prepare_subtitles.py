@@ -208,7 +208,7 @@ def write_gapless_srt(lines):
 
 
 @pytest.mark.parametrize("write", [write_rolling_vtt, write_staggered_srt, write_gapless_srt])
-def test_automatic_captions_over_gapless_speech_keep_their_own_words(clips, write):
+def test_automatic_captions_over_gapless_speech_keep_their_unshared_words(clips, write):
     write(lines := gapless_lines(clips))
     assert prepare().exit_code == 0
     assert [(row.get("offset", 0), row["text"]) for row in rows()] == [

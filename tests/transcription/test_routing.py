@@ -123,6 +123,10 @@ class TestPublishedWeights:
             assert name in spoken.text
             assert name not in other.text
 
+    def test_a_hotword_keeps_its_capitals(self, parakeet):
+        tokenizer = parakeet.model.tokenizer
+        assert list(map(tokenizer.decode, tokenizer.phrases(["NASA"]))) == ["NASA"]
+
     def test_a_known_text_is_aligned(self, default, samples, clips, join):
         recording, spans = join(clips[:4])
         result = asr.align(default, recording, "\n".join(row.text for row in samples[:4]))

@@ -26,7 +26,9 @@ class ParakeetTokenizer(Tokenizer):
         self._subwords.no_truncation()
         self.end = blank
         subwords = (self._subwords.id_to_token(token) or "" for token in range(size))
-        self._pieces = ["" if _MARKER.fullmatch(own) else own.replace("▁", " ") for own in subwords]
+        self._pieces = [
+            "" if _MARKER.fullmatch(text) else text.replace("▁", " ") for text in subwords
+        ]
         self._alphabet = {piece for piece in self._pieces if len(piece) == 1}
 
     @property
@@ -46,6 +48,11 @@ class ParakeetTokenizer(Tokenizer):
         """It seldom writes a word in capitals."""
         is_shouted = text.isupper() and text.strip() != "I"
         return spell_with(self._alphabet, text.lower() if is_shouted else text)
+
+    def phrases(self, hints: Sequence[str]) -> list[list[int]]:
+        """As they are given, since it writes both cases, and an acronym in capitals."""
+        spellings = (spell_with(self._alphabet, hint).strip(" ,.") for hint in hints)
+        return [self.encode(text) for text in dict.fromkeys(spellings) if text]
 
     def language_code(self, name: str) -> str:
         code, known = re.split("[-_]", name.lower())[0], self.languages

@@ -107,9 +107,11 @@ class Wav2Vec2Model(SpeechModel):
         old = self.network.encoder
         assert isinstance(old, WaveformEncoder)
         network = _empty_network(self.network.config, old.convolutions.config, weights)
-        own = {name: shape for name, shape in _shapes(network).items() if _is_adapted(name)}
-        files.check_shapes(weights, own, vocabularies.path.parent)
-        placed = {name: own.to(self.device, self.network.dtype) for name, own in weights.items()}
+        shapes = {name: shape for name, shape in _shapes(network).items() if _is_adapted(name)}
+        files.check_shapes(weights, shapes, vocabularies.path.parent)
+        placed = {
+            name: weight.to(self.device, self.network.dtype) for name, weight in weights.items()
+        }
         network.requires_grad_(False).eval().load_state_dict(placed, strict=False, assign=True)
         for name, part in old.named_children():
             if name != "adapters":
@@ -235,7 +237,7 @@ def _our_weights(published: Mapping[str, Tensor], norm: str) -> dict[str, Tensor
         weights[name] = weight
     weights.pop("masked_spec_embed", None)  # What stood in for masked frames in training
     if {"encoder.positions.weight_g", "encoder.positions.weight_v"} <= weights.keys():
-        gain, direction = (weights.pop(f"encoder.positions.weight_{own}").float() for own in "gv")
+        gain, direction = (weights.pop(f"encoder.positions.weight_{part}").float() for part in "gv")
         scale = gain / direction.square().sum((0, 1), keepdim=True).sqrt()
         weights["encoder.positions.weight"] = direction * scale
     return files.stacked_projections(weights)

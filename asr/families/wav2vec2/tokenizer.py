@@ -43,7 +43,7 @@ class Vocabularies:
         flat = {k: v.get("content") if isinstance(v, dict) else v for k, v in table.items()}
         config = files.checked(TokenizerConfig(), flat, path)
         tokens: Mapping[Any, Any] = files.read_json(path := folder / "vocab.json")
-        is_nested = bool(tokens) and all(isinstance(own, dict) for own in tokens.values())
+        is_nested = bool(tokens) and all(isinstance(value, dict) for value in tokens.values())
         return cls(path, config, tokens if is_nested else {None: tokens})
 
     @property
@@ -87,7 +87,11 @@ class CtcTokenizer(Tokenizer):
 
     def pieces(self, tokens: Sequence[int]) -> list[str]:
         pieces = [self._pieces[token] for token in tokens]
-        return [f" {own}" if own.strip() else "" for own in pieces] if self.is_phonemic else pieces
+        return (
+            [f" {piece}" if piece.strip() else "" for piece in pieces]
+            if self.is_phonemic
+            else pieces
+        )
 
     def spell(self, text: str) -> str:
         return spell_with(self._alphabet, text)

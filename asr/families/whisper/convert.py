@@ -154,8 +154,8 @@ def _alignment_heads(
 ) -> tuple[tuple[int, int], ...]:
     """A distilled model may list those of its teacher, which say nothing about its own."""
     listed = tokenizer.generation.alignment_heads
-    own = set(product(range(config.decoder_layers), range(config.heads)))
-    return tuple((layer, head) for layer, head in listed) if own.issuperset(listed) else ()
+    existing = set(product(range(config.decoder_layers), range(config.heads)))
+    return tuple((layer, head) for layer, head in listed) if existing.issuperset(listed) else ()
 
 
 def _model_config(config: WhisperConfig, is_tied: bool) -> ModelConfig:

@@ -54,11 +54,12 @@ class WhisperModel(SpeechModel):
     def features(self, clips: Sequence[Samples], modes: Sequence[PaddingMode]) -> Features:
         pairs = zip(clips, modes, strict=True)
         padded = [
-            np.pad(own, (0, self.padded_length(len(own), mode) - len(own))) for own, mode in pairs
+            np.pad(clip, (0, self.padded_length(len(clip), mode) - len(clip)))
+            for clip, mode in pairs
         ]
         sample = None
         if self.silence and set(modes) != {"full"}:
-            sample = self.silence.sample([len(own) / self.frame_length for own in clips], modes)
+            sample = self.silence.sample([len(clip) / self.frame_length for clip in clips], modes)
         return Features(*self.front_end.extract(padded), sample)
 
     def for_inference(self, device: torch.device, dtype: torch.dtype, *, exact: bool) -> Self:

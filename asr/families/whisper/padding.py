@@ -60,7 +60,9 @@ class SampledSilence:
     def sample(self, lengths: Sequence[float], modes: Sequence[PaddingMode]) -> FrameSample:
         """What the frames of the padded clips stand for."""
         columns = zip(*map(self._positions_and_weights, lengths, modes), strict=True)
-        return FrameSample(*(pad_sequence([*map(torch.from_numpy, own)], True) for own in columns))
+        return FrameSample(
+            *(pad_sequence([*map(torch.from_numpy, rows)], True) for rows in columns)
+        )
 
     def _positions_and_weights(self, frames: float, mode: PaddingMode) -> tuple[NDArray, NDArray]:
         kept = self._kept(frames, mode)

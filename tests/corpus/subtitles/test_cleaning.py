@@ -134,7 +134,7 @@ def test_in_a_meeting_the_name_before_each_cue_is_its_speaker(label, speaker):
     ]
 
 
-def test_a_caption_that_lasts_until_the_one_after_next_ends_with_its_own_words():
+def test_a_caption_that_lasts_until_the_one_after_next_ends_with_its_unshared_words():
     texts = ["one", "no", "no", "[Music]", "five", "six"]
     cues, _ = clean([Cue(n, n, n + 2, text) for n, text in enumerate(texts)])
     assert [(cue.start, cue.end, cue.text) for cue in cues] == [

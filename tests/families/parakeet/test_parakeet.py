@@ -14,6 +14,7 @@ from asr.families.hub import find_model
 from asr.families.rounded import _kept_file
 from asr.plotting.attention_maps import attention_maps
 from asr.transcription.decoding import DecodingRequest, decode
+from asr.transcription.languages import LanguagePrior
 from asr.transcription.options import resolve_options
 from asr.vad.windows import Window
 
@@ -149,3 +150,14 @@ def test_published_weights_give_the_tokens_of_transformers(corpora, name):
     kind = transformers.ParakeetForCTC if "ctc" in name else transformers.ParakeetForTDT
     theirs = kind.from_pretrained(folder, dtype=torch.float32)
     assert ours == [their_tokens(theirs, clip) for clip in clips]
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_window_longer_than_the_identifiers_is_identified_and_kept_whole(tmp_path, clips, exact):
+    publish(tmp_path)
+    recording = np.concatenate([*clips, *clips])[: 36 * 16000]
+    model = asr.load(tmp_path)
+    request = DecodingRequest(Window.of(recording), resolve_options(model.model, {}), exact=exact)
+    [parts] = model.router.identified([request], [LanguagePrior()])
+    assert (parts[0].window.start, parts[-1].window.end) == (0, 36)
+    assert {part.options.language for part in parts} == {"en"}
