@@ -290,9 +290,10 @@ def _is_publisher(channel: Any, audio: str, publishers: dict[str, str | None]) -
 
     Two names for one recording, such as `agent` and `caller`, are the sides of a call.
     """
-    if not isinstance(channel, str) or channel_index(channel) is not None:
+    is_name_or_id = isinstance(channel, str) or (type(channel) is int and channel > 0)
+    if not is_name_or_id or channel_index(name := str(channel)) is not None:
         return False
-    if publishers.setdefault(audio, sys.intern(channel)) != channel:
+    if publishers.setdefault(audio, sys.intern(name)) != name:
         publishers[audio] = None
     return publishers[audio] is not None
 

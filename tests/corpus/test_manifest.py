@@ -114,7 +114,8 @@ def test_rows_in_memory_are_checked_like_those_of_a_file(tmp_path, monkeypatch):
 
 
 def test_a_video_sites_channel_is_no_audio_channel():
-    rows = [{"audio_filepath": name, "channel": f"{name} TV"} for name in ("a", "a", "b")]
+    rows = [{"audio_filepath": name, "channel": "Cooking TV"} for name in ("a", "a")]
+    rows.append({"audio_filepath": "b", "channel": 4815162})
     utterances, _ = from_rows(rows)
     assert [row.channel for row in utterances] == [None] * 3
 
