@@ -128,11 +128,11 @@ def configured(defaults: TrainingConfig, settings: Mapping[str, Any]) -> Trainin
     return defaults
 
 
-def read_settings(path: Path | None, assignments: Iterable[str] = ()) -> dict[str, Any]:
+def read_settings(path: str | Path | None, assignments: Iterable[str] = ()) -> dict[str, Any]:
     """The table in a TOML file, followed by assignments such as `model.width=256`."""
     settings: dict[str, Any] = {}
     if path is not None:
-        with open_utf8(path) as file:
+        with open_utf8(Path(path)) as file:
             text = file.read()
         try:
             settings = tomllib.loads(text)

@@ -18,7 +18,6 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from asr.audio import SAMPLE_RATE
 from asr.errors import AsrError
 from asr.families.base import SpeechModel
 from asr.hardware import free_gpu_bytes
@@ -34,8 +33,8 @@ BATCH_ROWS = {"cpu": 640, "cuda": 2560}
 CPU_LEAST_FILL, NARROW_LEAST_FILL = 0.7, 0.2
 CPU_FEWEST_WINDOWS = 8
 FEWEST_FOR_WORKERS = 6
-# In a window of this length, attention makes each second cost twice what it does in a short one.
-DOUBLE_COST_SECONDS = 25
+# With this many frames for each unit of width, attention doubles what a frame costs.
+DOUBLE_COST_FRAMES = 2.44
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -98,8 +97,8 @@ def _shards(model: SpeechModel, lengths: list[int]) -> list[list[int]]:
     if len(lengths) < FEWEST_FOR_WORKERS or model.network.config.is_narrow:
         return [list(range(len(lengths)))]
     workers = _worker_count(model.device)
-    order, seconds = np.argsort(lengths), np.sort(lengths) / SAMPLE_RATE
-    work = seconds * (1 + seconds / DOUBLE_COST_SECONDS)
+    order, frames = np.argsort(lengths), np.sort(lengths) / model.frame_length
+    work = frames * (1 + frames / (DOUBLE_COST_FRAMES * model.network.config.width))
     worker_of = ((work.cumsum() - work / 2) / work.sum() * workers).astype(int)
     return [order[worker_of == worker].tolist() for worker in range(workers)]
 
