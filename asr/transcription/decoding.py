@@ -326,12 +326,12 @@ class EncodedBatch:
     def log_likelihoods(
         self, texts: Sequence[list[int]], languages: Sequence[str | None]
     ) -> NDArray[np.float64]:
-        """That of each clip's text, by the head that has the most say in writing it."""
+        """That of each clip's text, by the head that leans most on the sound and least on the text."""
         if self.transducer is not None:
             return np.array(
                 [max(path.score, FLOOR * len(path.tokens)) for path in self._viterbi(texts)]
             )
-        if self.options.ctc_weight < 1:
+        if not self.model.ctc_writes(self.options.task):
             return np.array(
                 [float(log_probs.sum()) for _, log_probs in self._teacher_force(texts, languages)]
             )
