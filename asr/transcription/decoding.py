@@ -326,7 +326,7 @@ class EncodedBatch:
     def log_likelihoods(
         self, texts: Sequence[list[int]], languages: Sequence[str | None]
     ) -> NDArray[np.float64]:
-        """That of each clip's text, by the head that leans most on the sound and least on the text."""
+        """That of each clip's text, by the head that leans most on the sound."""
         if self.transducer is not None:
             return np.array(
                 [max(path.score, FLOOR * len(path.tokens)) for path in self._viterbi(texts)]

@@ -178,21 +178,28 @@ class Recognizer:
         priors = {chunk.job: deepcopy(chunk.job.prior) for chunk in chunks}
         for chunk in chunks:
             chunk.prior, chunk.results = priors[chunk.job], []
-        owners = [chunk for chunk in chunks for _ in chunk.requests]
-        requests = [request for chunk in chunks for request in chunk.requests]
-        parts = [[request] for request in requests]
         with self.running():
-            if self.router:
-                parts = self.router.identified(requests, [chunk.prior for chunk in owners])
             by_model: dict[int, tuple[SpeechModel, list[tuple[Chunk, DecodingRequest]]]] = {}
-            for chunk, routed in zip(owners, parts, strict=True):
-                for request in routed:
+            for chunk, requests in zip(chunks, self._routed(chunks), strict=True):
+                for request in requests:
                     model = self.writer(request.options.language, request.options.task)
                     by_model.setdefault(id(model), (model, []))[1].append((chunk, request))
             for model, waiting in by_model.values():
                 _decode(model, waiting)
             if self.router and (waiting := _take_back(self.router, chunks)):
                 _decode(self.writer(), waiting)
+
+    def _routed(self, chunks: Sequence[Chunk]) -> list[list[DecodingRequest]]:
+        """Each chunk's requests, with their languages if those decide the model."""
+        if self.router is None:
+            return [chunk.requests for chunk in chunks]
+        requests = [request for chunk in chunks for request in chunk.requests]
+        priors = [chunk.prior for chunk in chunks for _ in chunk.requests]
+        parts = iter(self.router.identified(requests, priors))
+        return [
+            self.router.joined([part for _ in chunk.requests for part in next(parts)])
+            for chunk in chunks
+        ]
 
     def _updates(
         self, sources: Iterable[AudioSource], options: Options, diarization: Diarization | None

@@ -15,6 +15,7 @@ from asr.transcription.batching import in_batches
 from asr.transcription.decoding import DecodingRequest, DecodingResult, identify
 from asr.transcription.languages import LanguagePrior, split_by_language
 from asr.transcription.options import Options
+from asr.vad.chunking import LONG_GAP_FRAMES
 from asr.vad.frames import frames_in
 
 # The identifier takes one short clip of Japanese in eight for a European language. But it then
@@ -71,7 +72,35 @@ class Router:
                     whole, part = requests[index], self._settled(*pair)
                     window = whole.window if whole.exact else part.window
                     parts[index].append(replace(part, window=window, padding=whole.padding))
-        return parts
+        return [sorted(found, key=lambda request: request.window.start) for found in parts]
+
+    def joined(self, requests: Sequence[DecodingRequest]) -> list[DecodingRequest]:
+        """One chunk's requests, in windows as long as a specialist reads best."""
+        joined = list(requests[:1])
+        for request in requests[1:]:
+            if self._can_join(joined[-1], request):
+                joined[-1] = replace(joined[-1], window=joined[-1].window + request.window)
+            else:
+                joined.append(request)
+        return joined
+
+    def _can_join(self, first: DecodingRequest, second: DecodingRequest) -> bool:
+        language, task = first.options.language, first.options.task
+        if task != "transcribe" or not (self.only or specialist_for(language)):
+            return False
+        # A window that is in any doubt has to be judged alone.
+        are_sure = all(
+            request.window.is_certain and not request.suspected_language
+            for request in (first, second)
+        )
+        gap = second.window.frames[0] - first.window.frames[-1]
+        seconds = first.window.seconds + second.window.seconds
+        return (
+            are_sure
+            and (first.options, first.channel) == (second.options, second.channel)
+            and 0 < gap <= LONG_GAP_FRAMES
+            and seconds <= self.writer(language, task).quick_window_seconds
+        )
 
     def _identifiable(self, request: DecodingRequest) -> list[DecodingRequest]:
         """Parts that fit the identifier's window. One that must stay whole goes by its opening."""

@@ -54,6 +54,18 @@ def test_the_default_loads_only_the_model_that_it_needs(loaded, clips, options, 
     assert {own["model"] for own in json.loads(asr.render(result, "json"))["segments"]} == {writer}
 
 
+def test_a_specialist_gets_windows_of_its_own_length(loaded, samples, clips, join, monkeypatch):
+    model, (recording, _) = asr.load(), join([*clips, *clips])
+    monkeypatch.setattr(
+        type(model.model),
+        "quick_window_seconds",
+        property(lambda self: 10 if self.name == "tiny" else 30),
+    )
+    result = model.transcribe(recording, n_best=2)  # A segment for each window
+    assert 10 < max(segment.end - segment.start for segment in result.segments) <= 30
+    assert wer([*samples, *samples], result.text) < 0.05
+
+
 def test_no_model_is_loaded_to_write_silence(loaded, sounds):
     assert asr.load().transcribe(sounds["silence"]).text == ""
     assert loaded == ["tiny"]

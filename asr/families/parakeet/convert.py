@@ -22,8 +22,7 @@ from asr.model.conformer import FastConformerEncoder
 from asr.model.network import Network
 from asr.model.transducer import Transducer, TransducerConfig
 
-# It learned from utterances of up to 40 s. Attention costs more for each second in a long window.
-WINDOW_SECONDS, QUICK_WINDOW_SECONDS = 40.0, 20.0
+WINDOW_SECONDS = 40.0  # It makes fewer errors in long windows, which cost it little more.
 BATCH_NORM_EPSILON = 1e-5
 
 # Patterns for the names of published weights, and ours. They are replaced in this order.
@@ -101,14 +100,7 @@ class PreprocessorConfig:
     preemphasis: Share = 0.97
 
 
-@dataclass(frozen=True)
-class ParakeetModel(SpeechModel):
-    @property
-    def quick_window_seconds(self) -> float:
-        return QUICK_WINDOW_SECONDS
-
-
-def load_parakeet(folder: Path, *, rounds: bool) -> ParakeetModel:
+def load_parakeet(folder: Path, *, rounds: bool) -> SpeechModel:
     config = _read_config(folder / "config.json")
     table = files.preprocessor_table(folder)
     preprocessor = files.checked(PreprocessorConfig(), table, folder / "preprocessor_config.json")
@@ -127,7 +119,7 @@ def load_parakeet(folder: Path, *, rounds: bool) -> ParakeetModel:
         files.check_shapes(weights, shapes, folder)
         return weights
 
-    return ParakeetModel(
+    return SpeechModel(
         StandardizedLogMel(config.encoder_config.num_mel_bins, preprocessor.preemphasis),
         with_rounded_weights(network, folder, read_weights)
         if rounds
