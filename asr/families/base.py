@@ -30,6 +30,8 @@ PaddingMode = Literal["full", "sampled", "least"]
 
 # This many frames are encoded at a time. On a CPU that keeps a layer's activations in the cache.
 ENCODER_FRAMES = {"cpu": 1250, "cuda": 100_000}
+# Wide layers run nearly as fast on a quarter of that, which is better than more padding than this.
+LEAST_FILL = 0.92
 
 
 class Features(NamedTuple):
@@ -139,7 +141,9 @@ class SpeechModel:
         batch, longest = len(frames), int(counts.max())
         memory: list[Memory] = []
         outputs = []
-        for rows in _micro_batches(counts.tolist(), ENCODER_FRAMES[self.device.type]):
+        most = ENCODER_FRAMES[self.device.type]
+        least = most if self.network.config.is_narrow else most // 4
+        for rows in _micro_batches(counts.tolist(), least, most):
             given = frames[rows, : int(lengths[rows].max())]
             rows_sample = sample and FrameSample(
                 *(part[rows, : int(counts[rows].max())] for part in sample)
@@ -200,10 +204,17 @@ def save_tensors(
         draft.write_bytes(safetensors.torch.save(separate, metadata))
 
 
-def _micro_batches(counts: list[int], most_frames: int) -> Iterator[slice]:
-    """Rows that have at most this many frames when they are padded to one length."""
-    start = 0
-    while start < len(counts):
-        size = max(1, most_frames // max(counts[start:]))
-        yield slice(start, start + size)
-        start += size
+def _micro_batches(counts: list[int], least_frames: int, most_frames: int) -> Iterator[slice]:
+    """Rows that have at most so many frames when they are padded to one length.
+
+    Once they have the least, they are joined only by rows that need little padding.
+    """
+    start = longest = 0
+    for row, count in enumerate(counts):
+        is_full = (row - start + 1) * max(longest, count) > most_frames
+        has_enough = (row - start) * longest >= least_frames
+        if row > start and (is_full or (has_enough and count < LEAST_FILL * longest)):
+            yield slice(start, row)
+            start, longest = row, 0
+        longest = max(longest, count)
+    yield slice(start, len(counts))

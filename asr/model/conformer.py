@@ -14,6 +14,7 @@ from asr.model.sublayers import ConvolutionModule, FeedForward, Residual
 
 # A CPU makes this many frames at a time, so that the first convolution's stay in its cache.
 CPU_BLOCK_FRAMES = 32
+KEY_STEP = 32  # Keys for the distances are made for lengths in steps of this many frames.
 
 
 class DepthwiseSubsampling(nn.Module):
@@ -57,14 +58,14 @@ class RelativeSelfAttention(SelfAttention):
         self.distance_key = nn.Linear(width, width, bias=False)
         self.content_bias = nn.Parameter(torch.zeros(heads, width // heads))
         self.distance_bias = nn.Parameter(torch.zeros(heads, width // heads))
+        self._kept_keys: Tensor | None = None
 
     def project(
         self, sequence: Tensor, bias: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor | None]:
         query, keys_and_values, _ = super().project(sequence, bias)
         batch, heads, length, head_width = query.shape
-        distances = _distance_sinusoids(length, heads * head_width, query.dtype, query.device)
-        keys = split_heads(self.distance_key(distances)[None], 1, heads)[0, 0]
+        keys = self._distance_keys(length, query)
         asking = (query + self.distance_bias[:, None]).mul_(head_width**-0.5)
         scores = asking.transpose(0, 1).flatten(1, 2) @ keys.mT  # (heads, queries, distances)
         # Each query's row is read from one distance further back than the row before.
@@ -73,6 +74,18 @@ class RelativeSelfAttention(SelfAttention):
         scores = scores.as_strided((batch, heads, length, length), strides, length - 1)
         scores = scores.contiguous() if bias is None else scores + bias
         return query + self.content_bias[:, None], keys_and_values, scores
+
+    def _distance_keys(self, length: int, like: Tensor) -> Tensor:
+        """(heads, distances, head width). They depend on no clip, so inference keeps them."""
+        keys = self._kept_keys if torch.is_inference_mode_enabled() else None
+        if keys is None or keys.shape[1] < 2 * length - 1:
+            reach = length + -length % KEY_STEP
+            width = self.heads * like.shape[3]
+            distances = _distance_sinusoids(reach, width, like.dtype, like.device)
+            keys = split_heads(self.distance_key(distances)[None], 1, self.heads)[0, 0]
+            self._kept_keys = keys if torch.is_inference_mode_enabled() else None
+        middle = keys.shape[1] // 2
+        return keys[:, middle - length + 1 : middle + length]
 
 
 class ConformerBlock(nn.Module):
