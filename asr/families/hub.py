@@ -16,10 +16,10 @@ from asr.families.files import check_layout, weight_files
 
 logger = logging.getLogger(__name__)
 
-# The default stands for the best model for each language: a family's specialist where there is one.
-DEFAULT_MODEL = "auto"
+# This name stands for the best model for each language: a family's specialist where there is one.
+BY_LANGUAGE = "auto"
 # The smallest Whisper that is sound in many languages. It translates, and is quick on a laptop.
-GENERAL_MODEL = "small"
+DEFAULT_MODEL = GENERAL_MODEL = "small"
 IDENTIFIER_MODEL = "tiny"  # Of languages, for a model that cannot name them
 SPECIALISTS = {code: name for family in all_families() for code, name in family.BEST_FOR.items()}
 SHORT_NAMES = {name: id for family in all_families() for name, id in family.SHORT_NAMES.items()}

@@ -209,7 +209,7 @@ class Job:
                 logger.warning(
                     f"Warning: {self._name}: the speech at {request.window.start:.0f} s may be "
                     f"{LANGUAGE_NAMES.get(str(code), code)}, which this model does not know; "
-                    "use the default model, or a Whisper such as small"
+                    "use the model auto, or a Whisper such as small"
                 )
             if result.is_foreign and not (is_known or request.exact):
                 return replace(result, pieces=(), timing=NO_TIMING)

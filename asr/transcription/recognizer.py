@@ -18,7 +18,7 @@ from asr.audio import SAMPLE_RATE, AudioSource, open_source, read_audio
 from asr.backends.cuda import without_tf32
 from asr.errors import AsrError
 from asr.families.base import SpeechModel
-from asr.families.hub import DEFAULT_MODEL, SHORT_NAMES, find_model
+from asr.families.hub import BY_LANGUAGE, DEFAULT_MODEL, SHORT_NAMES, find_model
 from asr.families.loading import read_model
 from asr.transcription.batching import in_batches
 from asr.transcription.chunking import SHORTEST_SECONDS
@@ -67,7 +67,7 @@ def load(
         return replace(ready(find_model(SHORT_NAMES[name])), name=name)
 
     with hardware.using_threads(threads):
-        if model == DEFAULT_MODEL and not Path(model, "config.json").exists():
+        if model == BY_LANGUAGE and not Path(model, "config.json").exists():
             router = Router(chosen)
             return Recognizer(router.identifier, exact, threads, precision, model, router)
         loaded = ready(folder := find_model(model))

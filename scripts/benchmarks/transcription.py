@@ -28,6 +28,7 @@ from statistics import fmean, median
 
 import asr
 from asr.corpus.manifest import read_manifest
+from asr.families.hub import BY_LANGUAGE
 from scripts import speech_sets
 from scripts.benchmarks import int8_rate
 from scripts.measuring import Cost, print_table
@@ -38,7 +39,6 @@ ROUNDS = 3
 LONG_SECONDS = 600
 WARM_UP_SAMPLES = 40 * 16_000
 CHOOSING = "choosing a model"
-DEFAULT_MODEL = "default"  # Is given no model and no language.
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ def plan(options: argparse.Namespace, folder: Path) -> Iterator[Work]:
     parakeets = running(PARAKEET, "onnx-asr", "openvino", "transformers")
     yield Work("parakeet, clips", parakeets + running("small"), dealt(clips[1::3]))
     yield Work("parakeet, ten minutes", parakeets + running("small"), long)
-    starting = running(PARAKEET, "onnx-asr") + running("small") + running(DEFAULT_MODEL)
+    starting = running(PARAKEET, "onnx-asr") + running("small") + running(BY_LANGUAGE)
     yield Work("parakeet, one clip, cold", starting, one_clip, cold=True)
     others = running("tiny") + running("base", "openvino", "faster-whisper")
     others += running("small", "openvino") + running("wav2vec2")
@@ -199,9 +199,9 @@ def run_cold(contender: Contender, clip: Speech) -> tuple[Cost, list[str]]:
     """Ours is the command that people type. The peers have none, so theirs is the worker."""
     wav = contender.wav(clip)
     if contender.name == OURS:
-        flags = ["--threads", contender.threads, "--device", "cpu"]
-        if contender.model != DEFAULT_MODEL:
-            flags += ["--model", contender.model, "--language", "en"]
+        flags = ["--model", contender.model, "--threads", contender.threads, "--device", "cpu"]
+        if contender.model != BY_LANGUAGE:
+            flags += ["--language", "en"]
         process = contender.run("-m", "asr", "transcribe", wav, *flags)
         texts = [process.child.stdout.read()]
     elif contender.model:
