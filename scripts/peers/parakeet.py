@@ -4,6 +4,7 @@ Each takes its folder from convert_parakeet.py. Long recordings are cut by onnx-
 Clips go one at a time, as batches took ONNX Runtime and OpenVINO more time for each.
 """
 
+import copy
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -75,7 +76,8 @@ def load_transformers(folder: Path, threads: int, streams: int) -> Recognize:
 
     def recognize(clip: np.ndarray) -> str:
         inputs = processor(clip, sampling_rate=SAMPLE_RATE, return_tensors="pt")
-        written = model.generate(**inputs, return_dict_in_generate=True).sequences
+        # The search keeps its state on the model, so streams share the layers alone.
+        written = copy.copy(model).generate(**inputs, return_dict_in_generate=True).sequences
         return processor.batch_decode(written, skip_special_tokens=True)[0]
 
     return recognize
