@@ -22,7 +22,7 @@ def scripted_model():
 
         return SimpleNamespace(
             model=SimpleNamespace(task="transcribe"),
-            folder=None,
+            folder="scripted",
             knows_language=lambda code: code != "nan",
             transcribe_each=transcribe_each,
         )
