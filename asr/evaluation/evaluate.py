@@ -19,7 +19,7 @@ from asr.evaluation.readers import entry_of, why_unusable
 from asr.evaluation.report import render_report
 from asr.evaluation.scorecard import Scorecard, checked_metrics, default_metrics
 from asr.families.files import weight_files
-from asr.families.hub import SHORT_NAMES, find_model
+from asr.families.hub import SHORT_NAMES, find_model, repository_of
 from asr.metrics.scoring import Scorer
 from asr.output_files import OutputFiles, digest
 from asr.text.normalize import Normalizer
@@ -207,11 +207,8 @@ def _inputs(model: Model, manifest: Path | None, rows: Rows) -> list[Path]:
 def _model_name(model: Model) -> str:
     if isinstance(model, str | os.PathLike):
         return os.fspath(model)
-    # A download lies in models--<owner>--<name>/snapshots/<commit>.
     folder = Path(model.folder)
-    if folder.parent.name == "snapshots" and folder.parents[1].name.startswith("models--"):
-        return "/".join(folder.parents[1].name.split("--")[1:])
-    return str(folder)
+    return repository_of(folder) or str(folder)
 
 
 def _own_folder(model: Model) -> Path | None:

@@ -69,11 +69,17 @@ def find_file(folder: Path, name: str) -> Path:
 
     If the folder is a download, and its repository has the file, it is fetched.
     """
-    listing = _read_listing(folder)
-    if name in listing and not (folder / name).exists():
-        repository = "/".join(folder.parents[1].name.split("--")[1:])
+    repository = repository_of(folder)
+    if repository and name in _read_listing(folder) and not (folder / name).exists():
         _fetch(repository, folder.name, [name])
     return folder / name
+
+
+def repository_of(folder: Path) -> str | None:
+    """The id of a download, which lies in models--<owner>--<name>/snapshots/<commit>."""
+    if folder.parent.name == "snapshots" and folder.parents[1].name.startswith("models--"):
+        return "/".join(folder.parents[1].name.split("--")[1:])
+    return None
 
 
 def _cached_snapshot(repository: str) -> Path | None:
