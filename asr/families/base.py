@@ -19,6 +19,7 @@ from asr.model.packing import pack_linears
 from asr.model.padding import FrameSample, Padding
 from asr.model.state import DecoderState, Memory
 from asr.text.chinese import Script
+from asr.text.ngram import NgramModel
 from asr.text.tokenizer import Task, Tokenizer
 
 if TYPE_CHECKING:
@@ -67,6 +68,7 @@ class SpeechModel:
     # The Chinese script of its corpus, if it was taught one but is able to write the other too
     script: Script | None = None
     name: str | None = None  # If it was chosen for the user
+    language_model: NgramModel | None = None  # Of the characters that it writes for its own task
 
     # Whether it learned from single utterances, so that a long recording must be cut into those
     reads_utterances: ClassVar[bool] = False

@@ -15,6 +15,8 @@ GPU_CHECK_STEPS, LOOP_CHECK_STEPS = 8, 16
 # A loop is one run of tokens, said this many times over and for this many tokens.
 LOOP_ROUNDS, LOOP_TOKENS = 3, 24
 LONGEST_PERIOD = 64
+# With an insertion bonus scores can rise, so a beam this many bonuses behind may yet win.
+CATCH_UP_BONUSES = 4
 
 BeamCount = Annotated[int, Range(1, limits.BEAM_SIZE)]
 
@@ -25,6 +27,8 @@ class SearchOptions:
     n_best: BeamCount = 1
     ctc_weight: Share = 0.0
     length_penalty: float = 0.0
+    lm_weight: Amount = 0.0
+    insertion_bonus: float = 0.0
     temperature: Amount = 0.0
     seed: Annotated[int, Range(0, limits.SEED)] = 0
 
@@ -153,10 +157,8 @@ class Beams:
         steps = self.tokens.shape[2]
         if self.is_patient and steps % GPU_CHECK_STEPS and steps not in self.stated_limits:
             return [False] * len(self.tokens)
-        closed = (
-            self.ended[:, 0] if self.size == 1 else self._closed().gather(1, self.ranking).all(1)
-        )
-        done = (closed | (steps >= self.limits)).tolist()
+        is_settled = self.ended[:, 0] if self.size == 1 else self._settled()
+        done = (is_settled | (steps >= self.limits)).tolist()
         if stops_loops and steps % LOOP_CHECK_STEPS == 0:
             best = self.tokens.take_along_dim(self.ranking[:, :1, None], 1)[:, 0]
             tails = map(looping_tail, best.tolist())
@@ -198,6 +200,15 @@ class Beams:
     def _closed(self) -> Tensor:
         """Beams that take no more tokens: they have ended, or hold nothing that is possible."""
         return self.ended | self.scores.isneginf()
+
+    def _settled(self) -> Tensor:
+        """Utterances whose n best hypotheses have ended, with no other about to overtake them."""
+        closed, options = self._closed(), self.options
+        settled = closed.gather(1, self.ranking).all(1)
+        if options.lm_weight and options.insertion_bonus > 0 and not options.length_penalty:
+            reach = self.scores + CATCH_UP_BONUSES * options.insertion_bonus
+            settled &= (closed | (reach < self.scores.gather(1, self.ranking[:, -1:]))).all(1)
+        return settled
 
     def _candidate_scores(self) -> Tensor:
         (first, weight), *others = self.scorers

@@ -15,6 +15,7 @@ from asr.families.base import Features, PaddingMode, SpeechModel
 from asr.model.state import DecoderState
 from asr.search.beam import Hypothesis, search
 from asr.search.ctc import FLOOR, CtcPrefixScorer, greedy_ctc
+from asr.search.ngram import NgramScorer
 from asr.search.scorers import (
     BanTokens,
     DecoderScorer,
@@ -292,13 +293,19 @@ class EncodedBatch:
         phrases = self.tokenizer.phrases([*options.hotwords, *options.prompt.split()])
         if phrases and self.decoder is None:
             options = replace(options, beam_size=max(options.beam_size, HOTWORD_BEAM_SIZE))
-        if weight == 1 and options.beams == 1 and not options.temperature and not phrases:
-            return [[best] for best in greedy_ctc(*self._ctc_logits, end)]
         scorers: list[tuple[Scorer, float]] = []
+        ngram = self.model.language_model
+        if ngram and options.lm_weight and options.task == self.model.task:
+            pieces = self.tokenizer.pieces(range(self.model.network.vocabulary_size))
+            scorers.append((NgramScorer(ngram, pieces, end, len(languages), options), 1.0))
+        else:
+            options = replace(options, lm_weight=0.0)
         if phrases:
             hotwords = Hotwords(phrases, None if self.transducer is None else end)
             shape = len(languages), options.beams, self.model.network.vocabulary_size
             scorers.append((HotwordScorer(hotwords, *shape), 1.0))
+        if weight == 1 and options.beams == 1 and not options.temperature and not scorers:
+            return [[best] for best in greedy_ctc(*self._ctc_logits, end)]
         if self.transducer is not None:
             assert self.output is not None
             return transducer_search(

@@ -21,7 +21,7 @@ Source = TypeVar("Source")
 Result = TypeVar("Result")
 
 # The model has the say on these, unless the caller gives them.
-MODELS_OWN = ("task", "beam_size", "ctc_weight", "length_penalty")
+MODELS_OWN = ("task", "beam_size", "ctc_weight", "length_penalty", "lm_weight", "insertion_bonus")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +42,8 @@ class Options(SearchOptions):
     n_best: Above 1, each window is one segment, with up to this many `alternatives`.
     ctc_weight: The CTC head's share of a hypothesis's score.
     length_penalty: Hypotheses are ranked by score / length ** length_penalty.
+    lm_weight: That of the n-gram language model's log probability. 0 leaves it out.
+    insertion_bonus: Added for each of the n-gram's symbols, which it would else keep too few.
     temperature, seed: Above 0, one hypothesis is sampled and there is no beam.
     sample_rate: That of an array of samples, if it is not 16 kHz.
     audio_track: The number or the language of a video's audio track.
