@@ -65,6 +65,8 @@ def prepare(
     task: Literal["transcribe", "translate"] = "transcribe",
     language: str | None = None,
     columns: Mapping[str, str | int] | None = None,
+    transcripts: AnyPath | None = None,
+    translations: AnyPath | None = None,
     tiers: str | Sequence[str] = (),
     translation_tiers: str | Sequence[str] = (),
     tier_channels: Mapping[str, str | int] | None = None,
@@ -93,6 +95,9 @@ def prepare(
         task: Whether each row needs a transcript or a translation.
         language: The spoken language, to be written in every row.
         columns: A table's column for a field, as in `{"text": "Tailo"}`, or its number from 1.
+        transcripts: Which text files hold them, if there are several kinds: a folder, an
+            extension, or both, as in `"text/*.words"`.
+        translations: Those that hold the translations.
         tiers: Names or patterns of the ELAN or TextGrid tiers, or ASS styles, that hold the text.
         translation_tiers: Those that hold the translation.
         tier_channels: The channel of each tier, by name or pattern, as in `{"*@Ann": "left"}`.
@@ -123,6 +128,8 @@ def prepare(
         encoding=encoding,
         columns={key: str(name) for key, name in (columns or {}).items()},
         audio_dir=Path(audio_dir) if audio_dir else None,
+        transcripts=os.fspath(transcripts) if transcripts else None,
+        translations=os.fspath(translations) if translations else None,
         tiers=[tiers] if isinstance(tiers, str) else tiers,
         translation_tiers=(
             [translation_tiers] if isinstance(translation_tiers, str) else translation_tiers

@@ -47,6 +47,13 @@ def _chosen_columns(
     "end or duration, as in text=Tailo. Give numbers if it has no header.",
 )
 @click.option(
+    "--transcripts",
+    metavar="FILES",
+    help="Which text files hold the transcripts: a folder, an extension, or both, as in "
+    "'text/*.words'.  [default: the only kind that is named like the recordings]",
+)
+@click.option("--translations", metavar="FILES", help="Those that hold the translations, likewise.")
+@click.option(
     "--tier",
     "tiers",
     metavar="NAME",
@@ -119,7 +126,7 @@ def prepare(source: Path, output: Path | None, list_tiers: bool, **options: Any)
 
     SOURCE is a CSV or TSV table, a NeMo manifest, a Kaldi data folder, Common Voice, LibriSpeech,
     AISHELL-1, a Hugging Face audio folder, or a folder of recordings or videos with text files
-    (.txt, .lab), annotations (ELAN, TextGrid) or subtitles (SRT, VTT, ASS, embedded).
+    of the same names, annotations (ELAN, TextGrid) or subtitles (SRT, VTT, ASS, embedded).
 
     Bad rows are listed and left out, and make the exit status 1. Cues that hold no speech or do
     not match it go to NAME.set-aside.jsonl.

@@ -239,6 +239,68 @@ def test_each_recording_takes_the_text_file_beside_it():
     assert causes == ["no text file", "unreadable text", "missing audio"]
 
 
+@pytest.mark.parametrize(
+    ("text", "audio"),
+    [
+        ("transcriptions/{}.words", "wavs/{}.wav"),
+        ("txt/{}.txt", "audio/16k/{}.flac"),
+        ("{}.txt", "wav/{}.wav"),
+        ("{}.mb.cleaned", "{}.opus"),
+        ("Text/{}.wav.TRN", "Sound/{}.WAV"),
+        ("orth/{}", "{}.wav"),
+    ],
+)
+def test_texts_are_found_in_a_parallel_folder_or_under_another_extension(text, audio):
+    names = ["ann/1", "ann/1.2", "bo/1"]
+    make({text.format(name): f"by {name}" for name in names}, *map(audio.format, names))
+    assert pairs() == [
+        (audio.format(name), f"by {name}") for name in sorted(names, key=audio.format)
+    ]
+    assert {row.id for row in read()[0]} == set(names)
+
+
+def test_word_times_markup_and_data_are_not_taken_for_transcripts():
+    others = {"times/a.words": "e 27 39\nso 39 100", "a.wrd": "0.1 0.5 so", "a.f0": "101.5\n99"}
+    others |= {"a.pfsx": "<?xml ?>", "a.npy": b"\x93NUM\0", "a.json": '{"a": 1}', "a.md5": "ab"}
+    make(others, "wavs/a.wav")
+    assert read()[0] == []
+    make({"said/a.words": "e so"})
+    assert pairs() == [("wavs/a.wav", "e so")]
+
+
+def test_several_kinds_of_text_are_listed_for_the_user_to_choose_from():
+    make({"c/a.mb": "wa", "c/a.fr": "oui", "c/gloss/a.mb": "yes"}, "c/a.wav")
+    with pytest.raises(AsrError, match=r"\*\.fr, \*\.mb, gloss/\*\.mb.*--transcripts"):
+        read("c")
+    for choice in ("gloss", "gloss/", "gloss/*.mb", "c/gloss", f"{Path.cwd()}/c/gloss"):
+        assert pairs("c", transcripts=choice) == [("c/a.wav", "yes")]
+    [row], problems = read("c", transcripts="*.mb", translations=".fr")
+    assert (row.text, row.translation, problems) == ("wa", "oui", [])
+    with pytest.raises(AsrError, match=r"nothing in \.de .* there are \*\.fr"):
+        read("c", transcripts=".de")
+
+
+def test_folders_that_say_what_they_hold_need_no_choice():
+    make({"transcriptions/a.w": "wa", "translations/a.w": "oui", "gloss/a.w": "yes"}, "wav/a.wav")
+    [row], _ = read()
+    assert (row.text, row.translation) == ("wa", "oui")
+
+
+def test_a_text_never_goes_to_another_speakers_recording_of_the_same_name():
+    texts = {"txt/ann/1.txt": "a", "txt/ann/2.txt": "b", "txt/bo/3.txt": "c"}
+    make(texts, "wav/ann/2.wav", "wav/bo/1.wav", "wav/bo/3.wav")
+    utterances, problems = read()
+    assert [row.text for row in utterances] == ["b", "c"]
+    assert [problem.cause for problem in problems] == ["no text file", "missing audio"]
+
+
+def test_a_text_that_fits_two_recordings_goes_to_neither():
+    make({"txt/1.txt": "a", "txt/2.txt": "b"}, "x/1.wav", "y/1.wav", "y/2.wav")
+    utterances, problems = read()
+    assert [row.text for row in utterances] == ["b"]
+    assert "x/1.wav and y/1.wav have one name" in problems[-1].detail
+
+
 def test_a_folder_is_read_by_its_one_table_but_not_by_one_of_several():
     make({"a.csv": "audio,text\na.wav,x\n", "earlier.jsonl": ""}, "a.wav")
     assert pairs() == [("a.wav", "x")]

@@ -40,7 +40,11 @@ class Source(NamedTuple):
 def find_corpus(path: Path, options: ReadOptions) -> Source:
     if not path.exists():
         raise AsrError(f"{path}: no such file or folder")
-    return _folder(path, options) if path.is_dir() else _file(path, options)
+    if path.is_dir():
+        return _folder(path, options)
+    if options.transcripts or options.translations:
+        raise AsrError(f"{path}: --transcripts and --translations choose among a folder's files")
+    return _file(path, options)
 
 
 def _file(path: Path, options: ReadOptions) -> Source:
@@ -79,6 +83,15 @@ def _kaldi(folder: Path, options: ReadOptions) -> Source:
 
 
 def _folder(folder: Path, options: ReadOptions) -> Source:
+    recordings = Recordings(options.audio_dir or folder)
+    if options.transcripts or options.translations:
+        names = list(walk(folder))
+        texts, translations = (
+            sidecar.named_texts(folder, names, recordings, pattern) if pattern else None
+            for pattern in (options.transcripts, options.translations)
+        )
+        source = _sidecars(texts, translations, recordings, options)
+        return _with_audio(folder, names, source, recordings)
     if (folder / "wav.scp").exists():
         return _kaldi(folder, options)
     if transcript := aishell.find_transcript(folder):
@@ -91,11 +104,8 @@ def _folder(folder: Path, options: ReadOptions) -> Source:
         return Source(tables, chain.from_iterable(_file(t, options).entries for t in tables))
 
     tables = _ending(folder, names, *TABLE_SUFFIXES, "/wav.scp")
-    recordings = Recordings(options.audio_dir or folder)
     if source := _beside_recordings(folder, names, recordings, bool(tables), options):
-        audio = [recordings.folder / name for name in recordings.files]
-        _report_passed_over(folder, names, source.files, recordings)
-        return Source([*source.files, *audio], source.entries)
+        return _with_audio(folder, names, source, recordings)
     # An earlier run may have left its manifest here, so manifests are the last resort.
     workbooks = _ending(folder, names, *WORKBOOK_SUFFIXES)
     match tables or workbooks or _ending(folder, names, *JSON_SUFFIXES):
@@ -104,6 +114,8 @@ def _folder(folder: Path, options: ReadOptions) -> Source:
         case []:
             has_videos = any(name.lower().endswith(tracks.CONTAINERS) for name in recordings.files)
             advice = tracks.OCR_ADVICE if has_videos else "`asr prepare --help` lists what is read"
+            if not recordings.files and names:
+                raise AsrError(f"{folder}: found no recordings; name their folder with --audio-dir")
             raise AsrError(f"{folder}: found no transcripts; {advice}")
         case several:
             examples = ", ".join(map(str, several[:5]))
@@ -119,14 +131,11 @@ def _beside_recordings(
     textgrids, elan_files = _ending(folder, names, ".textgrid"), _ending(folder, names, ".eaf")
     annotated = sorted({path.with_suffix(""): path for path in textgrids + elan_files}.values())
     subtitles = _ending(folder, names, *cues.SUFFIXES)
-    texts = sidecar.find_texts(names)
+    texts = sidecar.texts_beside(folder, names, recordings)
 
     as_annotations = Source(annotated, read_annotated(folder, annotated, recordings, options))
     as_subtitles = Source(subtitles, read_subtitled(subtitles, videos + audio, recordings, options))
-    as_sidecars = Source(
-        [folder / name for name in texts.values()],
-        sidecar.read_sidecars(folder, texts, recordings, options),
-    )
+    as_sidecars = _sidecars(texts, None, recordings, options)
     if options.subtitles:
         return as_subtitles
     if annotated and (options.tiers or options.translation_tiers):
@@ -137,13 +146,36 @@ def _beside_recordings(
     kinds = [
         (len(elan_files), as_annotations),
         (len(subtitles), as_subtitles),
-        (sum(recording_key(name) in texts for name in recordings.files), as_sidecars),
+        (sum(recording_key(name) in texts.by_recording for name in recordings.files), as_sidecars),
         (len(annotated), as_annotations),
     ]
     count, source = max(kinds, key=lambda kind: min(kind[0], len(audio) or 1))
-    if count and (not has_tables or 2 * count > len(audio)):
+    if count and 2 * count > len(audio):
         return source
-    return as_subtitles if not has_tables and any(map(tracks.has_tracks, videos)) else None
+    if has_tables:
+        return None
+    others = sidecar.find_texts(folder, names, recordings, options.encoding)
+    if any(len(kind.by_recording) > count for kind in others):
+        return _sidecars(*sidecar.choose_texts(folder, others), recordings, options)
+    if count:
+        return source
+    return as_subtitles if any(map(tracks.has_tracks, videos)) else None
+
+
+def _sidecars(
+    texts: sidecar.TextFiles | None,
+    translations: sidecar.TextFiles | None,
+    recordings: Recordings,
+    options: ReadOptions,
+) -> Source:
+    files = [path for kind in (texts, translations) if kind for path in kind.paths]
+    return Source(files, sidecar.read_sidecars(texts, translations, recordings, options))
+
+
+def _with_audio(folder: Path, names: list[str], source: Source, recordings: Recordings) -> Source:
+    _report_passed_over(folder, names, source.files, recordings)
+    audio = [recordings.folder / name for name in recordings.files]
+    return Source([*source.files, *audio], source.entries)
 
 
 def _ending(folder: Path, names: list[str], *suffixes: str) -> list[Path]:

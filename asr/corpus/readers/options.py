@@ -12,6 +12,8 @@ class ReadOptions:
     encoding: str = UTF8
     columns: Mapping[str, str] = field(default_factory=dict)  # A field, and its column's name.
     audio_dir: Path | None = None
+    transcripts: str | None = None  # A folder, an ending, or both as in `text/*.words`
+    translations: str | None = None
     tiers: Sequence[str] = ()  # Names or patterns, of tiers or of an ASS file's styles
     translation_tiers: Sequence[str] = ()
     tier_channels: Mapping[str, str] = field(default_factory=dict)  # By a tier's name or pattern
