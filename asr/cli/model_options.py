@@ -87,6 +87,22 @@ model_options = flag_group(
         help="The CTC head's share of the score; 0 is the decoder alone.",
     ),
     click.option("--length-penalty", type=float, help="Higher values favour longer text."),
+    click.option(
+        "--lm",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        metavar="FILE.arpa[.gz]",
+        help="A word or character n-gram, in place of the model's own. It implies a beam.",
+    ),
+    click.option(
+        "--lm-weight",
+        type=click.FloatRange(min=0),
+        help="The n-gram's weight in the score; 0 leaves it out.",
+    ),
+    click.option(
+        "--insertion-bonus",
+        type=float,
+        help="Added to the score for each of the n-gram's words or characters.",
+    ),
     click.option("--temperature", type=click.FloatRange(min=0), help="Above 0, sample the text."),
     click.option("--seed", type=int, help="The seed for sampling.  [default: 0]"),
     click.option("--exact", is_flag=True, help="The reference path: float32 and full windows."),

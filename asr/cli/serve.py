@@ -33,7 +33,7 @@ def serve(model: str, **flags: Any) -> None:
     """Serve a model with OpenAI's audio API, and a page for it at /.
 
     The flags from --language on are defaults for whatever a request leaves open. A request's route
-    decides its task, so --task only sets the page's first choice.
+    decides its task, so --task only sets the page's first choice, and which task --lm is for.
     """
     from asr.hardware import tune_process
 

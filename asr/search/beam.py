@@ -9,7 +9,7 @@ from torch import Tensor
 
 from asr import limits
 from asr.config import Amount, Range, Share
-from asr.search.scorers import DecoderScorer, Scorer
+from asr.search.scorers import DecoderScorer, PartialScorer, Scorer
 
 GPU_CHECK_STEPS, LOOP_CHECK_STEPS = 8, 16
 # A loop is one run of tokens, said this many times over and for this many tokens.
@@ -64,6 +64,7 @@ def search(
     token_limits: Tensor,
     end: int,
     options: SearchOptions,
+    partial: PartialScorer | None = None,
     *,
     stops_loops: bool = False,
 ) -> list[list[Hypothesis]]:
@@ -72,7 +73,7 @@ def search(
     `token_limits`, on the scorers' device, include the end token. With `stops_loops`, a loop is cut
     short as if it had reached its limit. Finished utterances leave the batch.
     """
-    beams = Beams(scorers, token_limits, end, options)
+    beams = Beams(scorers, token_limits, end, options, partial)
     results: dict[int, list[Hypothesis]] = {}
     while True:
         beams.extend()
@@ -119,8 +120,11 @@ class Beams:
         token_limits: Tensor,
         end: int,
         options: SearchOptions,
+        partial: PartialScorer | None = None,
     ) -> None:
         self.scorers, self.limits, self.end, self.options = scorers, token_limits, end, options
+        self.partial = partial
+        self.followers = [scorer for scorer, _ in scorers] + ([partial] if partial else [])
         self.decoder = next(
             (scorer for scorer, _ in scorers if isinstance(scorer, DecoderScorer)), None
         )
@@ -149,7 +153,7 @@ class Beams:
         self.lengths = lengths[lineage]
         self.tokens = torch.cat([self.tokens[lineage], tokens[..., None]], dim=2)
         self.ended = tokens == self.end
-        for scorer, _ in self.scorers:
+        for scorer in self.followers:
             scorer.extend(parents, tokens)
 
     def finished(self, stops_loops: bool) -> list[bool]:
@@ -194,7 +198,7 @@ class Beams:
         for name, value in vars(self).items():
             if isinstance(value, Tensor):
                 setattr(self, name, value[kept])
-        for scorer, _ in self.scorers:
+        for scorer in self.followers:
             scorer.select_utterances(indices)
 
     def _closed(self) -> Tensor:
@@ -217,6 +221,8 @@ class Beams:
             scores = weight * scores
         for scorer, weight in others:
             scores.add_(scorer.scores(self.tokens), alpha=weight)
+        if self.partial:
+            scores = self.partial.added_to(scores)
         if self.size > 1 or self.is_patient:
             closed = self._closed()
             scores.masked_fill_(closed[..., None], -torch.inf)

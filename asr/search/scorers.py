@@ -31,6 +31,20 @@ class Scorer(Protocol):
         """Go on with only these utterances."""
 
 
+class PartialScorer(Protocol):
+    """One that is too slow for the whole vocabulary. It has its say after the others."""
+
+    def added_to(self, scores: Tensor) -> Tensor:
+        """Their scores plus its own for their best tokens. The rest are ruled out."""
+
+    def extend(self, parents: Tensor, tokens: Tensor) -> None: ...
+
+    def select_utterances(self, indices: list[int]) -> None: ...
+
+    def ending_scores(self, index: int) -> list[float]:
+        """What each beam of an utterance gains by ending, for a search with no end token."""
+
+
 class BanTokens:
     def __init__(self, tokens: Sequence[int], device: torch.device, *, only_first: bool = False):
         self.tokens = torch.tensor(tokens, dtype=torch.long, device=device)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from asr.model.transducer import Transducer
 from asr.search.beam import Hypothesis, SearchOptions, closing_gaps, sample
-from asr.search.scorers import Scorer
+from asr.search.scorers import PartialScorer, Scorer
 
 HASH_MULTIPLIER = 1_000_003
 # So many candidates for each beam are looked at, since some turn out to be the same hypothesis.
@@ -30,9 +30,10 @@ def transducer_search(
     blank: int,
     options: SearchOptions,
     scorers: Sequence[tuple[Scorer, float]] = (),
+    partial: PartialScorer | None = None,
 ) -> list[list[Hypothesis]]:
     """Each utterance's n-best list. The scorers are shown blanks as well as tokens."""
-    beams = TransducerBeams(head, encoded, lengths, blank, options, scorers)
+    beams = TransducerBeams(head, encoded, lengths, blank, options, scorers, partial)
     results: dict[int, list[Hypothesis]] = {}
     while True:
         beams.extend()
@@ -59,8 +60,11 @@ class TransducerBeams:
         blank: int,
         options: SearchOptions,
         scorers: Sequence[tuple[Scorer, float]],
+        partial: PartialScorer | None = None,
     ) -> None:
         self.head, self.blank, self.options, self.scorers = head, blank, options, scorers
+        self.partial = partial
+        self.followers = [scorer for scorer, _ in scorers] + ([partial] if partial else [])
         self.generator = torch.Generator().manual_seed(options.seed)
         self.projected = head.frame_projection(encoded)
         self.durations = torch.tensor(head.config.durations, device=encoded.device)
@@ -86,6 +90,8 @@ class TransducerBeams:
         ranks = log_probs
         for scorer, weight in self.scorers:
             ranks = ranks + weight * scorer.scores(self.steps[..., 0])
+        if self.partial:
+            ranks = self.partial.added_to(ranks)
         if self.options.beams > 1:
             parents, tokens, advances = self._choose(log_probs, ranks, duration_log_probs)
             self._take_over(parents)
@@ -105,26 +111,30 @@ class TransducerBeams:
             self.text[writing], self.state[writing] = self.head.predict(
                 tokens[writing], self.state[writing]
             )
-        for scorer, _ in self.scorers:
+        for scorer in self.followers:
             scorer.extend(parents, tokens)
 
     def n_best(self, indices: list[int]) -> dict[int, list[Hypothesis]]:
         """The lists at these indices of the batch, by utterance."""
-        return {
-            int(self.utterances[index]): [
-                _hypothesis(self.steps[index, beam], float(self.ranks[index, beam]), self.blank)
-                for beam in range(self.options.n_best)
-                if not beam or self.ranks[index, beam] > -torch.inf
+        lists = {}
+        for index in indices:
+            ranks = self.ranks[index]
+            if self.partial and self.options.beams > 1:
+                ranks = ranks + ranks.new_tensor(self.partial.ending_scores(index))
+            best = ranks.argsort(descending=True, stable=True)[: self.options.n_best].tolist()
+            lists[int(self.utterances[index])] = [
+                _hypothesis(self.steps[index, beam], float(ranks[beam]), self.blank)
+                for beam in best
+                if beam == best[0] or ranks[beam] > -torch.inf
             ]
-            for index in indices
-        }
+        return lists
 
     def select_utterances(self, indices: list[int]) -> None:
         kept = torch.tensor(indices, device=self.frames.device)
         for name, value in vars(self).items():
             if isinstance(value, Tensor) and name not in ("projected", "durations"):
                 setattr(self, name, value[kept])
-        for scorer, _ in self.scorers:
+        for scorer in self.followers:
             scorer.select_utterances(indices)
 
     def _advances(self, tokens: Tensor, durations: Tensor, stays: Tensor) -> Tensor:

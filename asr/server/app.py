@@ -54,7 +54,7 @@ def _api(engine: Engine, settings: Settings) -> APIRouter:
             yield upload
 
     async def respond(upload: Upload, task: Task) -> Response:
-        options = resolve_options(model, upload.form.options(settings.options) | {"task": task})
+        options = resolve_options(model, upload.form.options(settings.options_for(task)))
         with upload.named_in_errors():
             duration, updates = await engine.start(upload.path, options)
             tracks = await asyncio.to_thread(describe_tracks, upload.path, options.audio_track)

@@ -19,7 +19,7 @@ CHINESE: dict[Script, str] = {"traditional": "zh-Hant", "simplified": "zh-Hans"}
 def model_card(model: SpeechModel, settings: Settings) -> dict[str, Any]:
     """Refuses defaults that the model cannot follow."""
     defaults = resolve_options(model, settings.options)
-    tasks = [task for task in get_args(Task) if _can(model, {**settings.options, "task": task})]
+    tasks = [task for task in get_args(Task) if _can(model, settings.options_for(task))]
     default_languages = _choices(defaults)
     if _detects_language(model) or not model.tokenizer.language_tokens:
         codes = [c for code in model.tokenizer.languages for c in _with_scripts(code)]

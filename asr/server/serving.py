@@ -50,9 +50,12 @@ def serve(
             keywords = inspect.signature(load).parameters.keys() & options.keys()
             name = name or _public_name(model)
             model = load(model, **{key: options.pop(key) for key in keywords})
+        with model.running():
+            defaults = resolve_options(model.model, options)
+        # The n-gram as it was read, so that no request opens its file or is told the file's name
+        options |= {"lm": defaults.lm, "task": defaults.task}
         server = Server(model, Settings(name or "asr", api_key, limits, options), listener)
         with model.running():  # Loading the likeliest model would hold the first request up.
-            defaults = resolve_options(model.model, options)
             model.writer(defaults.language or "en", defaults.task)
         if on_ready:
             on_ready(server)

@@ -8,6 +8,7 @@ from typing import Any
 from asr.errors import AsrError
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
+FUSION_OPTIONS = ("lm", "lm_weight", "insertion_bonus")
 
 
 @dataclass(frozen=True)
@@ -34,3 +35,9 @@ class Settings:
         for name in ("speakers", "sample_rate"):
             if self.options.get(name) is not None:
                 raise AsrError(f"{name} describes one recording, and cannot be a server's default")
+
+    def options_for(self, task: str) -> dict[str, Any]:
+        """An n-gram is of one language, so it serves only the task that the server was given."""
+        is_own = task == self.options.get("task", task)
+        kept = (key for key in self.options if is_own or key not in FUSION_OPTIONS)
+        return {key: self.options[key] for key in kept} | {"task": task}

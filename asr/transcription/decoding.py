@@ -15,7 +15,7 @@ from asr.families.base import Features, PaddingMode, SpeechModel
 from asr.model.state import DecoderState
 from asr.search.beam import Hypothesis, search
 from asr.search.ctc import FLOOR, CtcPrefixScorer, greedy_ctc
-from asr.search.ngram import NgramScorer
+from asr.search.ngram import NgramScorer, TextScorer
 from asr.search.scorers import (
     BanTokens,
     DecoderScorer,
@@ -25,6 +25,7 @@ from asr.search.scorers import (
     Scorer,
 )
 from asr.search.transducer import align_transducer, transducer_search
+from asr.text.language_model import LanguageModel
 from asr.text.words import has_letters
 from asr.transcription.options import Options
 from asr.transcription.timestamps import (
@@ -293,23 +294,20 @@ class EncodedBatch:
         phrases = self.tokenizer.phrases([*options.hotwords, *options.prompt.split()])
         if phrases and self.decoder is None:
             options = replace(options, beam_size=max(options.beam_size, HOTWORD_BEAM_SIZE))
-        scorers: list[tuple[Scorer, float]] = []
-        ngram = self.model.language_model
-        if ngram and options.lm_weight and options.task == self.model.task:
-            pieces = self.tokenizer.pieces(range(self.model.network.vocabulary_size))
-            scorers.append((NgramScorer(ngram, pieces, end, len(languages), options), 1.0))
-        else:
+        scorers, partial = self._language_model_scorers(options)
+        if not (scorers or partial):
             options = replace(options, lm_weight=0.0)
         if phrases:
             hotwords = Hotwords(phrases, None if self.transducer is None else end)
             shape = len(languages), options.beams, self.model.network.vocabulary_size
             scorers.append((HotwordScorer(hotwords, *shape), 1.0))
-        if weight == 1 and options.beams == 1 and not options.temperature and not scorers:
+        is_greedy = options.beams == 1 and not options.temperature
+        if weight == 1 and is_greedy and not (scorers or partial):
             return [[best] for best in greedy_ctc(*self._ctc_logits, end)]
         if self.transducer is not None:
             assert self.output is not None
             return transducer_search(
-                self.transducer, self.output, self.lengths, end, options, scorers
+                self.transducer, self.output, self.lengths, end, options, scorers, partial
             )
         prompts = [self.tokenizer.prompt(code, options.task, options.hints) for code in languages]
         limits = self.model.token_limits(self.lengths, len(prompts[0]))
@@ -320,7 +318,9 @@ class EncodedBatch:
         if weight > 0:
             scorers.append((CtcPrefixScorer(*self._ctc_logits, options.beams, end), weight))
         stops_loops = seconds is not None and not weight
-        n_bests = search(scorers, limits.to(self.device), end, options, stops_loops=stops_loops)
+        n_bests = search(
+            scorers, limits.to(self.device), end, options, partial, stops_loops=stops_loops
+        )
         if seconds is None:
             return n_bests
         return [[best if best.ended else best.without_loop(), *rest] for best, *rest in n_bests]
@@ -393,6 +393,20 @@ class EncodedBatch:
     def _start_tokens(self) -> Tensor:
         start = self.tokenizer.prompt(None, self.options.task)[0]
         return torch.full((len(self.lengths), 1), start, device=self.device)
+
+    def _language_model_scorers(
+        self, options: Options
+    ) -> tuple[list[tuple[Scorer, float]], TextScorer | None]:
+        """For the model's own n-gram, or for the caller's in its place."""
+        model, tokenizer, count = self.model, self.tokenizer, len(self.lengths)
+        if options.lm_weight and isinstance(options.lm, LanguageModel):
+            has_blanks = self.transducer is not None
+            return [], TextScorer(options.lm, tokenizer, count, options, has_blanks=has_blanks)
+        if options.lm_weight and model.language_model and options.task == model.task:
+            pieces = tokenizer.pieces(range(model.network.vocabulary_size))
+            scorer = NgramScorer(model.language_model, pieces, tokenizer.end, count, options)
+            return [(scorer, 1.0)], None
+        return [], None
 
     def _decoder_scorer(self, prompts: list[list[int]], most_tokens: int) -> DecoderScorer:
         assert self.decoder is not None and self.state is not None

@@ -4,7 +4,7 @@ import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import Annotated, Any, Concatenate, NamedTuple, ParamSpec, TypeVar, cast
 
 from asr import limits
 from asr.config import PositiveCount, Range, updated
@@ -12,7 +12,9 @@ from asr.errors import AsrError
 from asr.families.base import SpeechModel
 from asr.search.beam import SearchOptions
 from asr.text.chinese import Script, script_of_language
+from asr.text.language_model import LanguageModel, load_language_model
 from asr.text.tokenizer import Task
+from asr.text.words import has_letters
 
 Keywords = ParamSpec("Keywords")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -22,6 +24,20 @@ Result = TypeVar("Result")
 
 # The model has the say on these, unless the caller gives them.
 MODELS_OWN = ("task", "beam_size", "ctc_weight", "length_penalty", "lm_weight", "insertion_bonus")
+
+
+class FusionDefaults(NamedTuple):
+    """For an n-gram that is not the model's own. Light enough for one of another domain."""
+
+    beam_size: int
+    lm_weight: float
+    # The bonus gives back this share of what a word or a character costs as a unigram, on average.
+    bonus_share: float
+
+
+CTC_FUSION = FusionDefaults(8, 0.3, 0.3)
+# A decoder or a transducer has learned the language itself, and drops words more readily.
+DECODER_FUSION = FusionDefaults(4, 0.15, 0.65)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,8 +58,9 @@ class Options(SearchOptions):
     n_best: Above 1, each window is one segment, with up to this many `alternatives`.
     ctc_weight: The CTC head's share of a hypothesis's score.
     length_penalty: Hypotheses are ranked by score / length ** length_penalty.
+    lm: An ARPA file of a word or character n-gram, in place of the model's own. It implies a beam.
     lm_weight: That of the n-gram language model's log probability. 0 leaves it out.
-    insertion_bonus: Added for each of the n-gram's symbols, which it would else keep too few.
+    insertion_bonus: Added for each word or character, against the n-gram's bias to short text.
     temperature, seed: Above 0, one hypothesis is sampled and there is no beam.
     sample_rate: That of an array of samples, if it is not 16 kHz.
     audio_track: The number or the language of a video's audio track.
@@ -58,6 +75,7 @@ class Options(SearchOptions):
     word_timestamps: bool = False
     hotwords: Sequence[str] = ()
     prompt: str = ""
+    lm: str | os.PathLike[str] | LanguageModel | None = None
     vad: bool = True
     vad_threshold: Annotated[float, Range(0.01, 0.99)] | None = None
     vad_min_silence: Annotated[float, Range(0, limits.VAD_SECONDS)] | None = None
@@ -112,12 +130,37 @@ def resolve_options(model: SpeechModel, given: Mapping[str, Any]) -> Options:
         raise AsrError("sampling gives one hypothesis; set either temperature or n_best")
     options = _with_language_codes(model, options)
     model.tokenizer.prompt(options.language, options.task, options.hints)
+    if options.lm is not None:
+        return _with_language_model(model, options, settings)
+    if settings.get("lm_weight") and not (model.language_model and task == model.task):
+        raise AsrError("this model has no n-gram for lm_weight to weigh; give an ARPA file as lm")
     return options
 
 
 def translates_utterances(model: SpeechModel, options: Options) -> bool:
     """Such text has a word order of its own, so it cannot be cut or joined by its times."""
     return model.reads_utterances and options.task == "translate"
+
+
+def _with_language_model(model: SpeechModel, options: Options, given: Mapping[str, Any]) -> Options:
+    """With the file read. The model's own weights are dropped, being for another n-gram."""
+    lm = options.lm
+    if lm is None or given.get("lm_weight") == 0:
+        return replace(options, lm=None)
+    if not isinstance(lm, LanguageModel):
+        lm = load_language_model(lm)
+        spell = model.for_language(options.language).tokenizer.spell
+        if not any(has_letters(spell(symbol)) for symbol in lm.common):
+            examples = " ".join(lm.common[:5])
+            raise AsrError(f"{lm}: this model cannot write the n-gram's text, such as {examples}")
+    defaults = CTC_FUSION if options.ctc_weight else DECODER_FUSION
+    weight = options.lm_weight if "lm_weight" in given else defaults.lm_weight
+    chosen = {
+        "beam_size": max(options.beam_size, defaults.beam_size),
+        "lm_weight": weight,
+        "insertion_bonus": weight * defaults.bonus_share * lm.unigram_entropy,
+    }
+    return updated(replace(options, lm=lm), {k: v for k, v in chosen.items() if k not in given})
 
 
 def _with_language_codes(model: SpeechModel, options: Options) -> Options:
