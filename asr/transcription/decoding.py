@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import torch
@@ -412,13 +413,25 @@ class EncodedBatch:
         assert self.decoder is not None and self.state is not None
         return DecoderScorer(
             self.decoder,
-            self.state.restarted(),
+            self._state_in_order(),
             torch.tensor(prompts, device=self.device),
             self.options.beams,
             most_tokens,
             self._filters(),
             keeps_queries=not self.model.ctc_writes(self.options.task),
         )
+
+    def _state_in_order(self) -> DecoderState:
+        """Before any token, with the memory put back as it was before an earlier search."""
+        state = self.state
+        assert state is not None
+        if state.order != sorted(state.order):
+            indices = torch.tensor(state.order, device=self.device).argsort()
+            for tensor in [*chain.from_iterable(state.memory), state.memory_bias]:
+                if tensor is not None:
+                    tensor.copy_(tensor[indices])
+            state.order.sort()
+        return state.restarted()
 
     def _filters(self) -> list[LogitFilter]:
         return [
