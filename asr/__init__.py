@@ -10,12 +10,14 @@ __all__ = [
     "Alternative",
     "AsrError",
     "AudioError",
+    "DraftSegment",
     "ErrorRate",
     "Evaluation",
     "FileResult",
     "PreparedCorpus",
     "Progress",
     "Recognizer",
+    "Review",
     "Scorecard",
     "Segment",
     "Span",
@@ -33,6 +35,7 @@ __all__ = [
     "prepare",
     "read_settings",
     "render",
+    "review",
     "score",
     "score_files",
     "serve",
@@ -53,6 +56,7 @@ _HOMES = {
     "asr.batch.tiers": ["fill_tiers"],
     "asr.batch.transcribing": ["transcribe_files"],
     "asr.corpus.manifest": ["Utterance"],
+    "asr.corpus.review": ["DraftSegment", "Review", "review"],
     "asr.formats": ["render"],
     "asr.hardware": ["tune_process"],
     "asr.metrics.error_rate": ["ErrorRate"],
@@ -80,6 +84,7 @@ if TYPE_CHECKING:
     from asr.batch.tiers import fill_tiers
     from asr.batch.transcribing import transcribe_files
     from asr.corpus.manifest import Utterance
+    from asr.corpus.review import DraftSegment, Review, review
     from asr.evaluation.evaluate import Evaluation, evaluate
     from asr.evaluation.score_files import score_files
     from asr.evaluation.scorecard import Scorecard

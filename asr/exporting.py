@@ -13,6 +13,7 @@ from asr.errors import AsrError
 from asr.families.hub import find_model
 from asr.families.loading import read_model
 from asr.output_files import OutputFiles
+from asr.text.cleaning import read_rules
 
 
 def export(
@@ -42,6 +43,7 @@ def export(
                 loaded.export(Path(scratch), torch.float16 if half else torch.float32)
             except AsrError as error:
                 raise AsrError(f"{model}: {error}") from error
+            read_rules(source).save(Path(scratch))
             # A folder counts as a model once it has a config, so that goes last.
             names = [path.name for path in Path(scratch).iterdir()]
             names.sort(key=lambda name: name == "config.json")

@@ -9,19 +9,22 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from asr import atomic
+from asr import atomic, limits
 from asr.audio import Clip
 from asr.corpus import splits, summary
 from asr.corpus.checks import check, report_overlap, report_problems
 from asr.corpus.lengths import Length
 from asr.corpus.manifest import Problem, Row, SetAside, Utterance, read_manifest, write_manifest
+from asr.corpus.merging import SpeechIndex, cleaned, id_prefixes, shared_rules
 from asr.corpus.readers import table
-from asr.corpus.readers.detection import Source, find_corpus
+from asr.corpus.readers.annotated import UNCHECKED
+from asr.corpus.readers.detection import Source, as_transcribed, find_corpora
 from asr.corpus.readers.options import ReadOptions
 from asr.corpus.subtitles.cues import Episode
 from asr.errors import AsrError
 from asr.output_files import OutputFiles
 from asr.text.characters import canonical
+from asr.text.cleaning import CleaningRules
 from asr.text.tags import without_tags
 
 AnyPath = str | os.PathLike[str]
@@ -43,6 +46,9 @@ class PreparedCorpus:
     problems: list[Problem] = field(repr=False)  # Why each bad row was left out
     set_aside: list[SetAside] = field(repr=False)
     target: str = field(repr=False)  # "text" or "translation"
+    unchecked_manifest: Path | None = None
+    # The speech that has only machine text, without that text
+    unchecked: list[Utterance] = field(default_factory=list, repr=False)
 
     @property
     def utterances(self) -> list[Utterance]:
@@ -51,15 +57,22 @@ class PreparedCorpus:
 
     def __str__(self) -> str:
         lines = [summary.describe(self.utterances, self.target), ""]
+        if rules := self.utterances[0].cleaning(self.target):
+            lines.append(f"Cleaning rules: {rules}")
         lines += [f"Wrote {path}: {summary.size(rows)}" for path, rows in self.parts.items()]
         if self.set_aside:
             wrote = f"Wrote {self.set_aside_manifest}: " if self.set_aside_manifest else ""
             lines.append(wrote + summary.reasons(self.set_aside))
+        if self.unchecked:
+            wrote = f"Wrote {self.unchecked_manifest}" if self.unchecked_manifest else "Left out"
+            lines.append(
+                f"{wrote}, the audio that nobody has checked: {summary.size(self.unchecked)}"
+            )
         return "\n".join(lines)
 
 
 def prepare(
-    source: AnyPath,
+    source: AnyPath | Sequence[AnyPath],
     output: AnyPath,
     *,
     task: Literal["transcribe", "translate"] = "transcribe",
@@ -76,8 +89,14 @@ def prepare(
     retime: bool = True,
     audio_dir: AnyPath | None = None,
     encoding: str = "utf-8",
+    lowercase: bool = False,
+    strip_punctuation: bool = False,
+    keep_punctuation: str = "",
+    replacements: Mapping[str, str] | Iterable[tuple[str, str]] = (),
+    keep_unchecked: bool = False,
     model: AnyPath | None = None,
     device: str | None = None,
+    threads: int | None = None,
     split_by: Literal["speaker", "recording", "episode"] | None = None,
     held_out_share: float = 0.05,
     held_out_from: AnyPath | Sequence[AnyPath] = (),
@@ -90,7 +109,8 @@ def prepare(
     bad, `AsrError` is raised and nothing is written.
 
     Args:
-        source: A table, a manifest, or a folder in any layout that docs/corpora.md lists.
+        source: A table, a manifest, or a folder in any layout that docs/corpora.md lists, or
+            a list of those. Of two rows for the same speech, the earlier source's is used.
         output: The manifest to write, NAME.jsonl. Other parts go beside it.
         task: Whether each row needs a transcript or a translation.
         language: The spoken language, to be written in every row.
@@ -107,8 +127,13 @@ def prepare(
         retime: Whether to fit the times of subtitles to the speech.
         audio_dir: Where the recordings are, if not in or below the transcripts' folder.
         encoding: That of the text files.
+        lowercase, strip_punctuation, replacements: Cleaning rules for the text that `task` learns.
+            The manifest and its models carry them, and apply them in scoring.
+        keep_punctuation: The marks that `strip_punctuation` leaves, as in ":?".
+        keep_unchecked: Take machine text as true even if nobody has checked it.
         model: Rows whose text this model finds no likelier for their audio are set aside.
         device: Where that model runs.
+        threads: How many cores to use. By default, all.
         split_by: Move whole speakers or recordings to NAME.valid.jsonl and NAME.test.jsonl.
         held_out_share: The share of the rows for each of those two.
         held_out_from: The training manifests that `source` is a test set for. Shared speakers and
@@ -124,6 +149,13 @@ def prepare(
         _check_choice("a key of columns", name, list(table.NAMES))
     if not 0 < held_out_share < 0.5:
         raise AsrError(f"held_out_share must be between 0 and 0.5, not {held_out_share}")
+    if threads is not None and not (type(threads) is int and 1 <= threads <= limits.THREADS):
+        raise AsrError(f"threads must be from 1 to {limits.THREADS:,}, not {threads!r}")
+    if keep_punctuation and not strip_punctuation:
+        raise AsrError("--keep-punctuation names exceptions to --strip-punctuation; give both")
+    pairs = replacements.items() if isinstance(replacements, Mapping) else replacements
+    rules = CleaningRules.of(lowercase, strip_punctuation, keep_punctuation, pairs)
+    target = "translation" if task == "translate" else "text"
     options = ReadOptions(
         encoding=encoding,
         columns={key: str(name) for key, name in (columns or {}).items()},
@@ -139,35 +171,41 @@ def prepare(
         audio_track=int(track) if (track := str(audio_track or "")).isdecimal() else track or None,
         subtitles=None if subtitles is None else str(subtitles),
         retime=retime,
+        target=target,
+        keep_unchecked=keep_unchecked,
     )
-    source, target = Path(source), "translation" if task == "translate" else "text"
-    if isinstance(held_out_from, str | os.PathLike):
-        held_out_from = [held_out_from]
-    training_manifests = [Path(path) for path in held_out_from]
+    sources, training_manifests = _listed(source), _listed(held_out_from)
+    _check_sources(sources)
 
-    found = find_corpus(source, options)
-    outputs = _Outputs(source, Path(output), is_split=bool(split_by), overwrite=overwrite)
+    found = find_corpora(sources, options)
+    outputs = _Outputs(sources, Path(output), is_split=bool(split_by), overwrite=overwrite)
+    files = [path for each in found for path in each.files]
     model_files = list(Path(model).glob("*")) if model else []
-    outputs.claim([*found.files, *training_manifests, *model_files], is_quick=not model)
+    outputs.claim([*files, *training_manifests, *model_files], is_quick=not model)
     training_rows = [row for path in training_manifests for row in read_manifest(path)[0]]
     judge = None
     if model:
         from asr.evaluation.fit import Judge  # Imported here, as it needs torch
 
-        judge = Judge(os.fspath(model), task, language, device)
+        judge = Judge(os.fspath(model), task, language, device, threads)
 
-    corpus = _read(found, options, outputs)
-    _tidy(corpus, source, options, target, language)
-    _check(corpus, source, target, bool(training_manifests), processes)
+    corpora = [_read(*each, options, outputs, threads) for each in zip(sources, found, strict=True)]
+    given_rows = [row for corpus in corpora for row in corpus.utterances]
+    rules = shared_rules([*given_rows, *training_rows], target, rules)
+    for corpus in corpora:
+        _tidy(corpus, options, language, rules)
+        _check(corpus, None if training_manifests else target, processes, threads)
+    corpus = _merged(corpora)
     utterances, misfits = judge.sift(corpus.utterances) if judge else (corpus.utterances, [])
     report_overlap(training_rows, utterances if training_rows else [])
-    parts = [utterances]
+    parts, unchecked = [utterances], corpus.unchecked
     if split_by:
         parts = splits.split(utterances, split_by, [held_out_share] * 2)
         report_overlap(parts[0], parts[1] + parts[2])
+        unchecked = splits.apart_from(unchecked, parts[1] + parts[2], split_by)
 
     set_aside = corpus.set_aside + misfits
-    outputs.write(parts, set_aside)
+    outputs.write(parts, set_aside, unchecked)
     return PreparedCorpus(
         manifest=outputs.manifest,
         valid_manifest=outputs.valid if split_by else None,
@@ -177,7 +215,22 @@ def prepare(
         problems=corpus.problems,
         set_aside=set_aside,
         target=target,
+        unchecked_manifest=outputs.unchecked if unchecked else None,
+        unchecked=unchecked,
     )
+
+
+def _listed(paths: AnyPath | Sequence[AnyPath]) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
+
+
+def _check_sources(sources: Sequence[Path]) -> None:
+    if not sources:
+        raise AsrError("there is nothing to prepare; give a file or a folder")
+    real = list(map(atomic.real_path, sources))
+    for index, source in enumerate(sources):
+        if real[index] in real[:index]:
+            raise AsrError(f"{source}: is given twice; give each source once")
 
 
 def _check_choice(name: str, value: object, choices: Sequence[object]) -> None:
@@ -188,19 +241,24 @@ def _check_choice(name: str, value: object, choices: Sequence[object]) -> None:
 class _Outputs:
     """NAME.jsonl and the files beside it, which must always come from one and the same run."""
 
-    def __init__(self, source: Path, manifest: Path, *, is_split: bool, overwrite: bool) -> None:
+    def __init__(
+        self, sources: Sequence[Path], manifest: Path, *, is_split: bool, overwrite: bool
+    ) -> None:
         if not manifest.name:
             raise AsrError(f"{manifest}: cannot be written: it is a folder")
-        self.files = OutputFiles(f"prepare {source.resolve()} as {manifest.name}", overwrite)
+        names = " and ".join(str(source.resolve()) for source in sources)
+        self.files = OutputFiles(f"prepare {names} as {manifest.name}", overwrite)
         self.manifest = manifest
-        self.valid, self.test, set_aside = (
-            manifest.with_stem(f"{manifest.stem}.{part}") for part in ("valid", "test", "set-aside")
+        self.valid, self.test, set_aside, unchecked = (
+            manifest.with_stem(f"{manifest.stem}.{part}")
+            for part in ("valid", "test", "set-aside", "unchecked")
         )
         is_file = manifest.is_file() and not atomic.is_stream(manifest)
         is_stream = manifest.exists() and not manifest.is_dir() and not is_file
         if is_stream and is_split:
             raise AsrError(f"{manifest}: is a pipe or a device, and --split-by writes three files")
-        self.set_aside = None if is_stream else set_aside
+        self.set_aside: Path | None = None if is_stream else set_aside
+        self.unchecked: Path | None = None if is_stream else unchecked
         self.parts = [manifest, self.valid, self.test] if is_split else [manifest]
         self._unused_parts = [] if is_split or is_stream else [self.valid, self.test]
         self._inputs: list[Path] = []
@@ -208,20 +266,26 @@ class _Outputs:
     def claim(self, inputs: Sequence[Path], *, is_quick: bool) -> None:
         """A quick run may go on over files of unknown origin, and fails only if they differ."""
         self._inputs += inputs
-        paths = [*self.parts, *filter(None, [self.set_aside])]
+        paths = [*self.parts, *filter(None, [self.set_aside, self.unchecked])]
         self.files.claim(paths, inputs, allow_identical=is_quick)
 
     def refuse_recordings(self, recordings: Iterable[str]) -> None:
         """Rows may name any file as their audio, and these are known only once they are read."""
-        if any(path and path.exists() for path in (*self.parts, self.set_aside)):
+        if any(path and path.exists() for path in (*self.parts, self.set_aside, self.unchecked)):
             self.claim([Path(name) for name in set(recordings)], is_quick=True)
 
-    def write(self, parts: Sequence[Sequence[Utterance]], set_aside: Sequence[SetAside]) -> None:
+    def write(
+        self,
+        parts: Sequence[Sequence[Utterance]],
+        set_aside: Sequence[SetAside],
+        unchecked: Sequence[Utterance],
+    ) -> None:
         stale = [path for path in self._unused_parts if self._is_stale(path, parts[0])]
         contents: dict[Path, Sequence[Utterance | SetAside]]
         contents = dict(zip(self.parts, parts, strict=True))
-        if self.set_aside and (set_aside or self.set_aside.exists()):
-            contents[self.set_aside] = set_aside
+        for path, rows in ((self.set_aside, set_aside), (self.unchecked, unchecked)):
+            if path and (rows or path.exists()):
+                contents[path] = rows
         # Any file that may yet be refused goes first, so that a refusal changes nothing.
         for path in sorted(contents, key=lambda path: self.files.objection(path) is None):
             write_manifest(path, contents[path], self.files.replacing)
@@ -264,9 +328,11 @@ def _share_audio(rows: Sequence[Utterance], others: Sequence[Utterance]) -> bool
 
 @dataclass
 class _Corpus:
+    source: Path
     utterances: list[Utterance] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     set_aside: list[SetAside] = field(default_factory=list)
+    unchecked: list[Utterance] = field(default_factory=list)
     lengths: dict[str | Clip, Length] = field(default_factory=dict)  # Of those decoded so far
 
     def extend(self, rows: Iterable[Row | SetAside]) -> None:
@@ -276,12 +342,16 @@ class _Corpus:
                     self.utterances.append(row)
                 case Problem():
                     self.problems.append(row)
+                case SetAside(utterance, reason) if reason == UNCHECKED:
+                    self.unchecked.append(utterance)
                 case SetAside():
                     self.set_aside.append(row)
 
 
-def _read(source: Source, options: ReadOptions, outputs: _Outputs) -> _Corpus:
-    corpus, episodes = _Corpus(), []
+def _read(
+    path: Path, source: Source, options: ReadOptions, outputs: _Outputs, threads: int | None
+) -> _Corpus:
+    corpus, episodes = _Corpus(path), []
     for entry in source.entries:
         if not isinstance(entry, Episode):
             corpus.extend([entry])
@@ -289,26 +359,33 @@ def _read(source: Source, options: ReadOptions, outputs: _Outputs) -> _Corpus:
             episodes.append(entry)
         else:
             corpus.extend(entry.cues)
-    named = [*corpus.utterances, *(episode.cues[0] for episode in episodes)]
+    named = [*corpus.utterances, *corpus.unchecked, *(episode.cues[0] for episode in episodes)]
     outputs.refuse_recordings(row.audio_filepath for row in named)
     if episodes:
         from asr.corpus.subtitles.retiming import retime_all  # Imported here, as it needs torch
 
-        retimings = zip(episodes, retime_all(episodes), strict=True)
+        retimings = zip(episodes, retime_all(episodes, threads), strict=True)
         for number, (episode, retimed) in enumerate(retimings, start=1):
             cue = episode.cues[0]
             logger.info(f"[{number}/{len(episodes)}] {cue.audio_filepath}: {retimed.summary}")
             corpus.extend(retimed.rows)
             corpus.lengths[cue.recording] = retimed.length
+    if not options.keep_unchecked and (drafts := as_transcribed(source.files)):
+        rows, corpus.utterances = corpus.utterances, []
+        corpus.extend(
+            SetAside(row, UNCHECKED) if row.origin.rpartition(":")[0] in drafts else row
+            for row in rows
+        )
     return corpus
 
 
 def _tidy(
-    corpus: _Corpus, source: Path, options: ReadOptions, target: str, language: str | None
+    corpus: _Corpus, options: ReadOptions, language: str | None, rules: CleaningRules
 ) -> None:
-    """Give every row its final text and labels, and set aside those that hold only tags."""
+    """Give every row its final text and labels, and set aside those that have no words left."""
+    source, target = corpus.source, options.target
     has_translations = options.translation_tiers or any(
-        row.translation for row in corpus.utterances
+        row.translation for row in (*corpus.utterances, *corpus.unchecked)
     )
     as_translation = target == "translation" and not has_translations
     if as_translation:
@@ -329,27 +406,63 @@ def _tidy(
     set_aside = [replace(item, utterance=tidied(item.utterance, str)) for item in corpus.set_aside]
     utterances = []
     for given in corpus.utterances:
-        row = tidied(given, without_tags)
+        row = cleaned(tidied(given, without_tags), target, rules)
         if not getattr(row, target) and getattr(tagged := tidied(given, str), target):
             set_aside.append(SetAside(tagged, "no spoken text"))
         else:
             utterances.append(row)
     corpus.utterances, corpus.set_aside = utterances, set_aside
+    # With no text, no program can take it for true.
+    corpus.unchecked = [
+        replace(tidied(row, str), text=None, translation=None) for row in corpus.unchecked
+    ]
 
 
-def _check(corpus: _Corpus, source: Path, target: str, is_held_out: bool, processes: bool) -> None:
-    total_rows = len(corpus.utterances) + len(corpus.problems)
+def _check(corpus: _Corpus, target: str | None, processes: bool, threads: int | None) -> None:
+    """Each source is checked alone, since a wrong column or folder spoils one source."""
+    total_rows = len(corpus.utterances) + len(corpus.problems) + len(corpus.unchecked)
     _report_mixed_parts(corpus.utterances)
     utterances, untimed = _without_lost_times(corpus.utterances)
     corpus.utterances, unusable = check(
         utterances,
-        target=None if is_held_out else target,
+        target=target,
         decode=True,
         known=corpus.lengths,
         processes=processes,
+        threads=threads,
     )
+    corpus.unchecked, _ = check(corpus.unchecked, target=None, known=corpus.lengths)
     corpus.problems += untimed + unusable
-    report_problems(corpus.problems, total_rows, str(source))
+    report_problems(corpus.problems, total_rows, str(corpus.source))
+
+
+def _merged(corpora: Sequence[_Corpus]) -> _Corpus:
+    """Speech that several sources have is taken from the first in which it is checked."""
+    if not any(corpus.utterances for corpus in corpora):
+        raise AsrError(
+            f"{corpora[0].source}: has only machine text that nobody has checked. Correct a "
+            "segment or type ok as its status, or take all of it as true with --keep-unchecked"
+        )
+    if len(corpora) == 1:
+        return corpora[0]
+    whole, index = _Corpus(corpora[0].source), SpeechIndex()
+    ids = [{row.id for row in (*c.utterances, *c.unchecked) if row.id} for c in corpora]
+    prefixes = id_prefixes([corpus.source for corpus in corpora], ids)
+
+    def named(row: Utterance, prefix: str) -> Utterance:
+        return replace(row, id=prefix + row.id) if prefix and row.id else row
+
+    for corpus, prefix in zip(corpora, prefixes, strict=True):
+        new = [named(row, prefix) for row in corpus.utterances if not index.find(row)]
+        repeats = [row for row in corpus.utterances if index.find(row)]
+        whole.extend([*new, *corpus.problems, *corpus.set_aside])
+        whole.extend(SetAside(row, "already in an earlier source") for row in repeats)
+        index.add(new)
+    for corpus, prefix in zip(corpora, prefixes, strict=True):
+        new = [named(row, prefix) for row in corpus.unchecked if not index.find(row)]
+        whole.unchecked += new
+        index.add(new)
+    return whole
 
 
 def _without_lost_times(utterances: list[Utterance]) -> tuple[list[Utterance], list[Problem]]:

@@ -18,7 +18,7 @@ from asr.batch.run import (
     warn_of_missing,
 )
 from asr.errors import AsrError
-from asr.transcription.transcript import Update
+from asr.transcription.transcript import Transcript, Update
 
 if TYPE_CHECKING:
     from asr.formats.filling import Filling
@@ -33,6 +33,7 @@ def fill_tiers(
     *,
     tiers: str | Iterable[str] = (),
     new_tier: str | None = None,
+    redo_unchecked: bool = False,
     tier_channels: Mapping[str, str] | None = None,
     audio_dir: StrPath | None = None,
     overwrite: bool = False,
@@ -43,39 +44,54 @@ def fill_tiers(
 
     tiers: Names, or patterns such as "tx@*". Not needed if only one tier is in use.
     new_tier: "asr" by default, or "asr-translation". A speaker's name is added, as in "asr@Ann".
+    redo_unchecked: Add no tier, but replace the machine text that nobody has checked.
     tier_channels: As in {"*@Ann": "left"}. A tier that is named for a channel needs none.
     audio_dir: Where the recordings are, if they are neither linked nor beside the files.
 
     The other arguments, and the results, are those of `transcribe_files`.
     """
     from asr.corpus.readers.recordings import Recordings
-    from asr.formats.filling import Filling
+    from asr.formats.filling import Filling, Refilling
 
     if options.get("speakers"):
         raise AsrError("a tier says who speaks, so --speakers does not apply to filling one")
     patterns = [tiers] if isinstance(tiers, str) else list(tiers)
-    name = new_tier or ("asr-translation" if options.get("task") == "translate" else "asr")
+    if redo_unchecked and new_tier:
+        raise AsrError("--redo-unchecked writes in the tiers that are there; omit --new-tier")
+    translates = options.get("task") == "translate"
+    name = new_tier or ("asr-translation" if translates else "asr")
     job = f"tier {name} over {', '.join(patterns) or 'the only one'}"
+    if redo_unchecked:
+        job = (
+            f"unchecked {'translations' if translates else 'text'} of {', '.join(patterns) or '*'}"
+        )
     channels = tier_channels or {}
     job += "".join(f", {tier} on channel {side}" for tier, side in sorted(channels.items()))
     run = Run(job, model, options, output_dir, overwrite)
     recordings = Recordings(Path(audio_dir)) if audio_dir else None
     with Inputs("ELAN or TextGrid", is_annotated) as found:
-        fillings = {}
+        fillings: dict[Target, Filling] = {}
         for target in run.gather(found, inputs):
             with run.attempt(target):
                 source = target.source
                 if not is_annotated(source.path):
                     raise AsrError(f"{source}: has no tiers, not being an ELAN or TextGrid file")
-                filling = Filling.of(source.path, patterns, name, recordings, channels)
-                fillings[target] = filling
-                target.source = replace(source, recording=filling.media.path)
+                where = recordings, channels, translates
+                if redo_unchecked:
+                    fillings[target] = Refilling.of_unchecked(source.path, patterns, *where)
+                else:
+                    fillings[target] = Filling.of(source.path, patterns, name, *where)
+                target.source = replace(source, recording=fillings[target].media.path)
                 target.extensions = [source.path.suffix[1:]]
         if targets := run.unfinished(list(fillings)):
             recognizer, options = run.load_model()
             for target in targets:
-                updates = recognizer.stream(fillings[target].clips, **options)
-                _fill(run, target, fillings[target], updates, progress)
+                filling = fillings[target]
+                if (options.get("task") or recognizer.model.task) == "translate":
+                    if redo_unchecked and not translates:
+                        raise AsrError("this model translates; give --task translate")
+                    filling = replace(filling, is_translation=True)
+                _fill(run, target, filling, recognizer.stream(filling.clips, **options), progress)
     return run.results
 
 
@@ -91,17 +107,18 @@ def _fill(
     progress: ProgressCallback,
 ) -> None:
     source, segments = target.source, filling.segments
-    texts: list[str] = []
+    transcripts: list[Transcript | None] = []
     errors: list[AsrError] = []
     progress(Progress(source.path, 0, len(segments)))
     for update in updates:
         if update.error:
             errors.append(update.error)
         if update.transcript:
-            warn_of_missing(source, update.transcript, offset=segments[len(texts)][1].start)
+            warn_of_missing(source, update.transcript, offset=segments[len(transcripts)][1].start)
         if update.transcript or update.error:
-            texts.append(update.transcript.text if update.transcript else "")
-            progress(Progress(source.path, len(texts), len(segments)))
+            transcripts.append(update.transcript)
+            progress(Progress(source.path, len(transcripts), len(segments)))
+    texts = [transcript.text if transcript else "" for transcript in transcripts]
     if untimed := sum(len(tier.untimed) for tier in filling.parents.values()):
         logger.warning(f"{source}: annotations that have no times get no text ({untimed})")
     if errors:
@@ -111,5 +128,5 @@ def _fill(
         logger.warning(f"{source}: no speech was found in {empty} of {len(texts)} segments")
     if any(texts) or not errors:
         with run.attempt(target):
-            copy = filling.copy(texts, target.folder)
+            copy = filling.copy(transcripts, target.folder)
             run.write_text(target, target.extensions[0], copy, complete=not errors)

@@ -14,6 +14,7 @@ from asr.cli.evaluate import evaluate
 from asr.cli.export import export
 from asr.cli.plot import plot
 from asr.cli.prepare import prepare
+from asr.cli.review import review
 from asr.cli.score import score
 from asr.cli.serve import serve
 from asr.cli.train import train
@@ -97,6 +98,7 @@ main.add_command(evaluate)
 main.add_command(export)
 main.add_command(plot)
 main.add_command(prepare)
+main.add_command(review)
 main.add_command(score)
 main.add_command(serve)
 main.add_command(train)

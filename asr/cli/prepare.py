@@ -7,7 +7,7 @@ import click
 
 from asr import atomic
 from asr.cli.flags import assignments, encoding_option, tier_channel_option
-from asr.cli.model_options import device_option
+from asr.cli.model_options import device_option, threads_option
 from asr.errors import AsrError
 
 
@@ -23,7 +23,13 @@ def _chosen_columns(
 
 
 @click.command()
-@click.argument("source", type=click.Path(exists=True, path_type=Path))
+@click.argument(
+    "sources",
+    metavar="SOURCE...",
+    nargs=-1,
+    required=True,
+    type=click.Path(exists=True, path_type=Path),
+)
 @click.option(
     "--output",
     metavar="MANIFEST",
@@ -88,10 +94,37 @@ def _chosen_columns(
 @click.option(
     "--retime/--no-retime", default=True, help="Fit the times of subtitles to the speech."
 )
+@click.option("--lowercase", is_flag=True, help="A cleaning rule: write the text in lower case.")
+@click.option(
+    "--strip-punctuation",
+    is_flag=True,
+    help="A cleaning rule: remove punctuation, but for a word's apostrophes and hyphens.",
+)
+@click.option(
+    "--keep-punctuation",
+    metavar="MARKS",
+    default="",
+    show_default=False,
+    help="Marks that are letters, such as ':?'.",
+)
+@click.option(
+    "--replace",
+    "replacements",
+    metavar="OLD NEW",
+    nargs=2,
+    multiple=True,
+    help="A cleaning rule, which may be repeated. NEW may be ''.",
+)
+@click.option(
+    "--keep-unchecked",
+    is_flag=True,
+    help="Take machine text as true, though nobody has checked it.",
+)
 @click.option(
     "--model", help="Set aside the rows whose text does not fit their audio, by this model."
 )
 @device_option
+@threads_option
 @click.option(
     "--audio-dir",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
@@ -121,23 +154,27 @@ def _chosen_columns(
 @click.option(
     "--overwrite", is_flag=True, help="Replace outputs that were edited, or come from other work."
 )
-def prepare(source: Path, output: Path | None, list_tiers: bool, **options: Any) -> None:
+def prepare(
+    sources: tuple[Path, ...], output: Path | None, list_tiers: bool, **options: Any
+) -> None:
     """Check a corpus and write its manifest.
 
-    SOURCE is a CSV or TSV table, a NeMo manifest, a Kaldi data folder, Common Voice, LibriSpeech,
-    AISHELL-1, a Hugging Face audio folder, or a folder of recordings or videos with text files
-    of the same names, annotations (ELAN, TextGrid) or subtitles (SRT, VTT, ASS, embedded).
+    Each SOURCE is a CSV or TSV table, a NeMo manifest, a Kaldi data folder, Common Voice,
+    LibriSpeech, AISHELL-1, a Hugging Face audio folder, or a folder of recordings or videos with
+    text files of the same names, annotations (ELAN, TextGrid) or subtitles (SRT, VTT, ASS,
+    embedded).
 
     Bad rows are listed and left out, and make the exit status 1. Cues that hold no speech or do
-    not match it go to NAME.set-aside.jsonl.
+    not match it go to NAME.set-aside.jsonl, and speech that has only a model's unchecked text to
+    NAME.unchecked.jsonl. Cleaning rules go with the manifest to its models, and apply in scoring.
     """
     from asr import preparation
 
     if list_tiers:
-        raise SystemExit(_list_tiers(source, options["encoding"]))
+        raise SystemExit(max(_list_tiers(source, options["encoding"]) for source in sources))
     if output is None:
         raise click.UsageError("Missing option '--output'.")
-    corpus = preparation.prepare(source, output, processes=True, **options)
+    corpus = preparation.prepare(sources, output, processes=True, **options)
     click.echo(corpus, err=atomic.is_stream(output))  # The manifest may be on standard output.
     if corpus.problems:
         raise SystemExit(1)

@@ -25,6 +25,11 @@ score_options = flag_group(
     ),
     click.option("--fold-chinese", is_flag=True, help="Count Traditional and Simplified as equal."),
     click.option(
+        "--cleaning/--no-cleaning",
+        default=True,
+        help="First apply any cleaning rules that the model or a manifest carries.",
+    ),
+    click.option(
         "--costs",
         type=click.Choice(["unit", "sclite"]),
         default="unit",

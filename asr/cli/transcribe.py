@@ -63,6 +63,11 @@ def without_whisper_spellings(words: list[str]) -> list[str]:
     help="The ELAN or TextGrid tiers whose segments get text, by name or as in 'tx@*'.",
 )
 @click.option("--new-tier", help="The new tier's name.  [default: asr, or asr-translation]")
+@click.option(
+    "--redo-unchecked",
+    is_flag=True,
+    help="In copies of ELAN or TextGrid files, replace the machine text that nobody has checked.",
+)
 @tier_channel_option
 @click.option(
     "--audio-dir",
@@ -78,7 +83,13 @@ def transcribe(
     new tier over its segments.
     """
     lazy, options = LazyModel(model, load_model), given(flags)
-    names_tiers = options.keys() & {"tiers", "new_tier", "tier_channels", "audio_dir"}
+    names_tiers = options.keys() & {
+        "tiers",
+        "new_tier",
+        "redo_unchecked",
+        "tier_channels",
+        "audio_dir",
+    }
     with progress_bar() as progress:
         if names_tiers or all(is_annotated(Path(name)) for name in audio):
             if was_given("formats"):

@@ -24,6 +24,7 @@ MAX_HEADERS = 50_000
 # With more bad rows than this, the cause is a wrong folder, column or unit, not a few slips.
 MAX_BAD_SHARE = 1 / 3
 LISTED_PER_CAUSE = 10
+FIND_AUDIO = "give their folder to `asr prepare` with --audio-dir"
 
 logger = logging.getLogger("asr")
 
@@ -36,6 +37,7 @@ def check(
     ctc_outputs: int = ModelConfig.ctc_outputs,
     known: Mapping[str | Clip, Length] = {},
     processes: bool = False,
+    threads: int | None = None,
 ) -> tuple[list[Utterance], list[Problem]]:
     """The usable rows, each with its duration, and what is wrong with the others.
 
@@ -43,7 +45,7 @@ def check(
     Only `decode` finds damage in the middle of a recording. Those in `known` are not opened.
     """
     unknown = [row for row in utterances if row.recording not in known]
-    measured = {**known, **_measure(unknown, decode, processes)}
+    measured = {**known, **_measure(unknown, decode, processes, threads)}
     wrong_channels = _wrong_channels(utterances)
     usable, problems = [], []
     origins: dict[str, str] = {}
@@ -79,10 +81,15 @@ def report_problems(problems: Sequence[Problem], total_rows: int, source_name: s
             logger.warning("    %s", problem)
         if len(group) > LISTED_PER_CAUSE:
             logger.warning("    and %s more", f"{len(group) - LISTED_PER_CAUSE:,}")
+    # A few lost recordings are slips, but many have been moved.
+    moved = len(by_cause.get("missing audio", ())) > MAX_BAD_SHARE * total_rows
+    if "missing audio" in by_cause and not moved:
+        logger.warning(f"  If the missing recordings are elsewhere, {FIND_AUDIO}")
     if not total_rows:
         raise AsrError(f"{source_name}: has no rows")
     if len(problems) > MAX_BAD_SHARE * total_rows:
-        raise AsrError(f"{share}, which is too many to go on without; fix or remove them")
+        advice = f"if the recordings are elsewhere, {FIND_AUDIO}" if moved else "fix or remove them"
+        raise AsrError(f"{share}, which is too many to go on without; {advice}")
 
 
 def report_overlap(train: Sequence[Utterance], held_out: Sequence[Utterance]) -> None:
@@ -106,12 +113,12 @@ def _report_shared(kind: str, train: Iterable[str | None], held_out: Iterable[st
 
 
 def _measure(
-    utterances: Sequence[Utterance], decode: bool, processes: bool
+    utterances: Sequence[Utterance], decode: bool, processes: bool, threads: int | None
 ) -> dict[str | Clip, Length]:
     """A recording that is left out exists, and is taken to be as long as its rows say."""
     paths = {row.recording: row.audio_filepath for row in utterances}
     if decode:
-        return lengths.measure_all(paths, lengths.by_decoding, processes=processes)
+        return lengths.measure_all(paths, lengths.by_decoding, processes=processes, workers=threads)
     untimed = dict.fromkeys(row.recording for row in utterances if row.duration is None)
     timed = [recording for recording in paths if recording not in untimed]
     if len(timed) > MAX_HEADERS:

@@ -19,6 +19,7 @@ from asr.audio import (
 )
 from asr.cores import available_cores, available_processes
 from asr.errors import AudioError
+from asr.limits import THREADS
 
 # Processes scale to any number of cores, but take half a second to start.
 MIN_FILES_FOR_PROCESSES = 1000
@@ -45,11 +46,15 @@ def by_decoding(path: str | Clip) -> Length:
 
 
 def measure_all(
-    paths: Collection[Source], measure: Callable[[Source], Length], *, processes: bool = False
+    paths: Collection[Source],
+    measure: Callable[[Source], Length],
+    *,
+    processes: bool = False,
+    workers: int | None = None,
 ) -> dict[Source, Length]:
     """`processes` is off by default, since starting one runs the caller's script again."""
     console = Console(stderr=True)
-    pool = _pool(processes and len(paths) >= MIN_FILES_FOR_PROCESSES)
+    pool = _pool(processes and workers != 1 and len(paths) >= MIN_FILES_FOR_PROCESSES, workers)
     try:
         lengths = track(
             pool.map(measure, paths, chunksize=FILES_PER_TASK),
@@ -73,12 +78,12 @@ def _attempted(measure: Callable[[str | Clip], float | None], path: str | Clip) 
         return Length(0.0, str(error))
 
 
-def _pool(processes: bool) -> Executor:
+def _pool(processes: bool, workers: int | None) -> Executor:
     if not processes:
-        return ThreadPoolExecutor(available_cores())
+        return ThreadPoolExecutor(workers or available_cores())
     # A fork would copy the corpus and torch's threads. Ctrl-C is for the parent to handle.
     return ProcessPoolExecutor(
-        available_processes(),
+        min(workers or THREADS, available_processes()),
         multiprocessing.get_context("spawn"),
         initializer=signal.signal,
         initargs=(signal.SIGINT, signal.SIG_IGN),

@@ -5,21 +5,28 @@ import math
 import numbers
 import os
 import reprlib
+import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, replace
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from asr import atomic
 from asr.audio import Clip
 from asr.corpus.channels import channel_index
+from asr.errors import AsrError
 from asr.limits import RECORDING_SECONDS
+from asr.text.cleaning import NO_RULES, CleaningRules
 from asr.text.files import UTF8, read_lines
 from asr.text.tags import without_tags
 
-KEYS_SINCE_0_2 = ("lang", "channel", "channel_selector", "audio_track")
+RULE_KEYS = ("text_cleaning", "translation_cleaning")
+KEYS_SINCE_0_2 = ("lang", "channel", "channel_selector", "audio_track", *RULE_KEYS)
+JSON_SUFFIXES = (".jsonl", ".json", ".ndjson")
+WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +44,11 @@ class Utterance:
     channel: int | None = None  # From 0. By default the channels are mixed.
     audio_track: int | str | None = None  # A number from 1, or a language
     origin: str = ""  # Where the row came from, as `file:line`.
+    text_cleaning: CleaningRules = NO_RULES  # What it was prepared with
+    translation_cleaning: CleaningRules = NO_RULES
+
+    def cleaning(self, target: str) -> CleaningRules:
+        return self.translation_cleaning if target == "translation" else self.text_cleaning
 
     @property
     def clip(self) -> Clip:
@@ -114,14 +126,38 @@ def read_rows(path: Path, encoding: str = UTF8) -> Iterator[tuple[dict[str, Any]
     """Each row as it was written, and what it means."""
     paths = _AudioPaths(path.parent.resolve(), Path.cwd())
     publishers: dict[str, str | None] = {}
+    suffix = path.suffix.lower()
+    if path.is_dir() or suffix in (*WORKBOOK_SUFFIXES, ".csv", ".tsv", ".eaf", ".textgrid"):
+        _refuse_unless_json(path)
+    lines = objects = 0
     for number, line in read_lines(path, encoding):
         origin = f"{path}:{number}"
+        lines += 1
         try:
             row = json_object(line)
         except ValueError as error:
             yield {}, Problem(origin, "malformed row", str(error))
         else:
+            objects += 1
             yield row, _parse(row, paths, publishers, origin)
+    if lines and not objects and suffix not in JSON_SUFFIXES:
+        raise _no_manifest(path)
+
+
+def _refuse_unless_json(path: Path) -> None:
+    """Before it is read as text, since a workbook's or a table's encoding is not its fault."""
+    with suppress(OSError), path.open("rb") as file:
+        if b'{"' not in file.read(100):
+            raise _no_manifest(path)
+    if path.is_dir():
+        raise _no_manifest(path)
+
+
+def _no_manifest(path: Path) -> AsrError:
+    command = shlex.join(
+        ["asr", "prepare", str(path), "--output", f"{path.stem or 'corpus'}.jsonl"]
+    )
+    return AsrError(f"{path}: is not a manifest; make one from it with `{command}`")
 
 
 def parse_rows(
@@ -133,7 +169,7 @@ def parse_rows(
     for number, given in enumerate(rows, start=1):
         origin = f"row {number}"
         if isinstance(given, Utterance):
-            origin, given = given.origin or origin, {**asdict(given), "origin": None}
+            origin, given = given.origin or origin, _as_row(given)
         if not isinstance(given, Mapping):
             yield {}, Problem(origin, "malformed row", f"not a mapping: {reprlib.repr(given)}")
             continue
@@ -157,21 +193,45 @@ def write_manifest(
     ):
         for item in rows:
             utterance = item.utterance if isinstance(item, SetAside) else item
-            row = {
-                "id": utterance.id,
-                "audio_filepath": utterance.audio_filepath.removeprefix(prefix),
-                "audio_track": utterance.audio_track,
-                "channel": utterance.channel,
-                "offset": utterance.offset or None,
-                "duration": utterance.duration,
-                "text": utterance.text,
-                "translation": utterance.translation,
-                "speaker": utterance.speaker,
-                "language": utterance.language,
-                "reason": item.reason if isinstance(item, SetAside) else None,
-            }
+            row = _as_row(utterance)
+            row["audio_filepath"] = utterance.audio_filepath.removeprefix(prefix)
+            row["reason"] = item.reason if isinstance(item, SetAside) else None
             given = {key: value for key, value in row.items() if value is not None}
             file.write(json.dumps(given, ensure_ascii=False) + "\n")
+
+
+def _as_row(utterance: Utterance) -> dict[str, Any]:
+    text_rules, translation_rules = utterance.text_cleaning, utterance.translation_cleaning
+    return {
+        "id": utterance.id,
+        "audio_filepath": utterance.audio_filepath,
+        "audio_track": utterance.audio_track,
+        "channel": utterance.channel,
+        "offset": utterance.offset or None,
+        "duration": utterance.duration,
+        "text": utterance.text,
+        "translation": utterance.translation,
+        "speaker": utterance.speaker,
+        "language": utterance.language,
+        "text_cleaning": text_rules.to_json() if text_rules else None,
+        "translation_cleaning": translation_rules.to_json() if translation_rules else None,
+    }
+
+
+def rules_of(row: Mapping[str, Any], target: str) -> CleaningRules:
+    """Each row has them, so that they stay with it when manifests are cut or joined."""
+    key = f"{target}_cleaning"
+    if row.get(key) is None:
+        return NO_RULES
+    try:
+        return _parsed_rules(json.dumps(row[key], default=str))
+    except AsrError as error:
+        raise ValueError(f"{key}: {error}") from error
+
+
+@lru_cache(maxsize=100)
+def _parsed_rules(text: str) -> CleaningRules:
+    return CleaningRules.from_json(json.loads(text))
 
 
 def json_object(line: str, **options: Any) -> dict[str, Any]:
@@ -243,6 +303,8 @@ def _parse(
             channel=_channel(channel),
             audio_track=_audio_track(row) if "audio_track" in row else None,
             origin=origin,
+            text_cleaning=rules_of(row, "text"),
+            translation_cleaning=rules_of(row, "translation"),
         )
     except ValueError as error:
         return Problem(origin, "malformed row", str(error))

@@ -36,7 +36,7 @@ def split(
     utterances: Sequence[Utterance], by: str, shares: Sequence[float], seed: int = 0
 ) -> list[list[Utterance]]:
     """Training rows, then a part for each share, with no "speaker" or "recording" in two parts."""
-    groups = [row.speaker if by == "speaker" else row.audio_filepath for row in utterances]
+    groups = [_group(row, by) for row in utterances]
     if not all(groups):
         row = utterances[groups.index(None)]
         raise AsrError(f"{row.origin}: has no speaker; name one, or use --split-by recording")
@@ -45,6 +45,18 @@ def split(
             f"{len(shares) + 1} parts need at least as many {by}s, and the corpus has {count}"
         )
     return _partition(utterances, groups, [share * len(utterances) for share in shares], seed)
+
+
+def apart_from(
+    rows: Sequence[Utterance], held_out: Sequence[Utterance], by: str
+) -> list[Utterance]:
+    """Those that can be trained on without hearing a held-out "speaker" or "recording"."""
+    groups = {_group(row, by) for row in held_out}
+    return [row for row in rows if _group(row, by) not in groups]
+
+
+def _group(row: Utterance, by: str) -> str | None:
+    return row.speaker if by == "speaker" else row.audio_filepath
 
 
 def _partition(

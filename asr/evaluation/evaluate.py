@@ -13,6 +13,7 @@ import torch
 
 from asr.audio import Clip
 from asr.corpus.manifest import Problem, Row, Utterance, parse_rows, read_rows
+from asr.corpus.merging import shared_rules
 from asr.errors import AsrError
 from asr.evaluation.pairs import PREDICTION, Entry, Pairs, reference_field
 from asr.evaluation.readers import entry_of, why_unusable
@@ -22,6 +23,7 @@ from asr.families.files import weight_files
 from asr.families.hub import SHORT_NAMES, find_model, repository_of
 from asr.metrics.scoring import Scorer
 from asr.output_files import OutputFiles, digest
+from asr.text.cleaning import NO_RULES, CleaningRules, read_rules
 from asr.text.normalize import Normalizer
 from asr.transcription.recognizer import Recognizer, load
 
@@ -47,6 +49,7 @@ def evaluate(
     metrics: str | Sequence[str] = (),
     normalize: str = "basic",
     fold_chinese: bool = False,
+    cleaning: bool = True,
     costs: str = "unit",
     device: str | torch.device | None = None,
     report: str | os.PathLike[str] | None = None,
@@ -64,6 +67,7 @@ def evaluate(
     task: By default the model's own. To translate, a row's reference is its `translation`.
     metrics: Any of wer, cer, mer, ser, bleu and chrf. By default wer and cer, or chrf and bleu.
     normalize, fold_chinese, costs: As in `asr.score`.
+    cleaning: Apply the cleaning rules that the model or the manifest carries.
     device: Where to count errors, and to run a model that is not yet loaded.
     report: Where to write the HTML report, if not in `output`.
     overwrite: Replace outputs that were edited, or are of another model, test set or search.
@@ -91,6 +95,12 @@ def evaluate(
     key = reference_field(own_task)
     _check_references(name, rows, [key])
     entries = [entry_of(raw, row, key) for raw, row in rows]
+    if cleaning:
+        sound = (row for _, row in rows if isinstance(row, Utterance))
+        rules = shared_rules(sound, key, _own_rules(recognizer, own_task))
+        scorer = scorer.with_cleaning(rules)
+        if rules:  # So that `asr score` gives the same figures from the rows alone
+            rows = [({**raw, f"{key}_cleaning": rules.to_json()}, row) for raw, row in rows]
     texts, errors = _transcribe(recognizer, entries, options, progress or (lambda *_: None))
     predicted = [_with_prediction(*row, text) for row, text in zip(rows, texts, strict=True)]
     if hypotheses_file:  # First, so that no refusal to score can lose the decoding
@@ -118,6 +128,12 @@ def _check_references(name: str, rows: Rows, keys: list[str]) -> None:
     if all(getattr(row, key) is None for row in sound for key in keys):
         example = next((f" ({row})" for _, row in rows if isinstance(row, Problem)), "")
         raise AsrError(f"{name}: no row has both audio_filepath and {keys[0]}{example}")
+
+
+def _own_rules(recognizer: Recognizer, task: str) -> CleaningRules:
+    """They are for the text that the model was trained to write, and for no other language."""
+    folder = _own_folder(recognizer) or Path(recognizer.folder)
+    return read_rules(folder) if task == recognizer.model.task else NO_RULES
 
 
 def _loaded(

@@ -31,8 +31,15 @@ logger = logging.getLogger("asr")
 
 
 class Judge:
-    def __init__(self, name: str, task: str, language: str | None, device: str | None) -> None:
-        recognizer = load(name, device=device)
+    def __init__(
+        self,
+        name: str,
+        task: str,
+        language: str | None,
+        device: str | None,
+        threads: int | None = None,
+    ) -> None:
+        recognizer = load(name, device=device, threads=threads)
         self.name, self.model = name, recognizer.model
         known = language if language and recognizer.knows_language(language) else None
         try:

@@ -13,6 +13,7 @@ import numpy as np
 from asr.errors import AsrError
 from asr.evaluation.pairs import PREDICTION, Entry, Pairs, match
 from asr.metrics.sclite import refuse_markup
+from asr.text.cleaning import NO_RULES, CleaningRules, combined
 from asr.text.files import open_utf8
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ class Reader:
     problems: list["Problem"] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     recordings: set[str] = field(default_factory=set)  # All that the manifests name
+    cleaning: CleaningRules = NO_RULES  # The rules that they carry
 
     def read(self, reference: Path, systems: Sequence[Path]) -> list[Pairs]:
         """The pairs of each system's hypotheses. A manifest may be its own system."""
@@ -134,6 +136,7 @@ class Reader:
         if key != fields[0]:
             self.notes.append(f"{path} has no {fields[0]}, so its {key} is scored.")
         entries = [entry_of(raw, row, key) for raw, row in rows]
+        self.cleaning = _with_rules_of(path, rows, self.reference_field, self.cleaning)
         for entry, (raw, row) in zip(entries, rows, strict=True):
             if entry.utterance:
                 self.recordings.add(entry.utterance.audio_filepath)
@@ -161,6 +164,17 @@ def _manifest_rows(path: Path) -> list[tuple[dict[str, Any], "Row"]]:
     from asr.corpus.manifest import read_rows  # It brings in the audio libraries.
 
     return list(read_rows(path))
+
+
+def _with_rules_of(
+    path: Path, rows: list[tuple[dict[str, Any], "Row"]], key: str, others: CleaningRules
+) -> CleaningRules:
+    from asr.corpus.manifest import rules_of
+
+    try:
+        return combined([others, *{rules_of(raw, key) for raw, _ in rows}])
+    except (ValueError, AsrError) as error:
+        raise AsrError(f"{path}: {error}") from error
 
 
 def entry_of(raw: dict[str, Any], row: "Row", key: str) -> Entry:

@@ -27,6 +27,7 @@ def score_files(
     metrics: str | Sequence[str] = (),
     normalize: str = "basic",
     fold_chinese: bool = False,
+    cleaning: bool = True,
     costs: str = "unit",
     device: "str | torch.device | None" = None,
     report: str | os.PathLike[str] | None = None,
@@ -40,6 +41,7 @@ def score_files(
     task: To translate, a manifest's reference is its `translation`.
     metrics: Any of wer, cer, mer, ser, bleu and chrf. By default wer and cer, or chrf and bleu.
     normalize, fold_chinese, costs, device: As in `asr.score`.
+    cleaning: Apply the cleaning rules that any of the manifests carries.
     report: Where to write an HTML report.
     overwrite: Replace a report that was edited, or that is of other files.
     """
@@ -59,6 +61,8 @@ def score_files(
             f"{reference}: holds no hypotheses, as it is not a manifest; name their file"
         )
     pairs, *others = reader.read(reference, systems)
+    if cleaning:
+        scorer = scorer.with_cleaning(reader.cleaning)
     if report:
         files.claim(outputs, inputs=map(Path, reader.recordings))
     scorecard = Scorecard(

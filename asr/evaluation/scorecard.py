@@ -115,6 +115,8 @@ class Scorecard:
         """What a reader needs to know to compare these figures with others."""
         count, speakers = len(self.references), self.speaker_count
         parts = [counted(count, "utterances"), f"normalizer {self.scorer.normalizer}"]
+        if rules := self.scorer.normalizer.cleaning:
+            parts[-1] += f" ({rules})"
         if UNITS.keys() & self.results.keys():
             parts.append(f"{self.scorer.costs} costs")
         if count > 1:

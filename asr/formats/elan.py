@@ -50,15 +50,31 @@ def as_elan(transcript: Transcript, link: Link) -> str:
 
 def with_tiers(path: Path, link: Link, tiers: Mapping[str, tuple[str, Mapping[str, str]]]) -> str:
     """An ELAN file's text with more tiers: by name, a parent and the text for each of its ids."""
+    editor = _Editor(_copied(path, link))
+    for name, (parent, texts) in tiers.items():
+        editor.add_dependent(name, parent, texts.items())
+    return editor.finish()
+
+
+def with_labels(path: Path, link: Link, labels: Mapping[str, Mapping[str, str]]) -> str:
+    """An ELAN file's text with other values: by a tier's name, the text for some of its ids."""
+    root = _copied(path, link)
+    for tier in root.iterfind("TIER"):
+        texts = labels.get(tier.attrib["TIER_ID"], {})
+        for part in tier.iterfind("ANNOTATION/*"):
+            if (text := texts.get(part.attrib["ANNOTATION_ID"])) is not None:
+                for value in part.iterfind("ANNOTATION_VALUE"):
+                    value.text = text
+    return _Editor(root).finish()
+
+
+def _copied(path: Path, link: Link) -> Element:
     builder = ElementTree.TreeBuilder(insert_comments=True, insert_pis=True)
     root = ElementTree.parse(path, ElementTree.XMLParser(target=builder)).getroot()
     if link.folder:
         for descriptor in root.iterfind("HEADER/*"):
             _relink(descriptor, path.parent, link.folder, link.media)
-    editor = _Editor(root)
-    for name, (parent, texts) in tiers.items():
-        editor.add_dependent(name, parent, texts.items())
-    return editor.finish()
+    return root
 
 
 class _Editor:
@@ -159,9 +175,8 @@ def _add_speaker(editor: _Editor, time_order: Element, tiers: Tiers) -> None:
         for word in words:
             editor.add_timed(word_tier, word.text, slot(word.start), slot(word.end))
         ids.append(editor.add_timed(segment_tier, segment.text, opening, slot(segment.end)))
-    if any(tiers.transcripts):
-        texts = zip(ids, tiers.transcripts, strict=True)
-        editor.add_dependent(tiers.name("transcript"), parent, texts)
+    for name, texts in tiers.labels.items():
+        editor.add_dependent(name, parent, zip(ids, texts, strict=True))
 
 
 def _media_descriptor(media: Path, folder: Path) -> Element:

@@ -1,18 +1,28 @@
-"""New tiers over the segments of an ELAN or TextGrid file, in a copy of it."""
+"""A model's text for the segments of an ELAN or TextGrid file, in a copy of it."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from asr.audio import Clip
 from asr.corpus.annotations import (
     Annotation,
-    Document,
+    Drafts,
     Media,
     Tier,
     find_media,
     read_annotations,
     tier_channels,
+)
+from asr.corpus.annotations.drafts import (
+    CHECKED,
+    Labels,
+    confidence_label,
+    status_label,
+    tier_names,
+    untouched,
 )
 from asr.corpus.annotations.textgrid import textgrid_source
 from asr.corpus.readers.recordings import Recordings
@@ -20,14 +30,19 @@ from asr.errors import AsrError
 from asr.formats import elan, textgrid
 from asr.formats.link import Link
 from asr.formats.timeline import one_line
+from asr.text.characters import canonical
+from asr.transcription.transcript import Transcript
 
 
 @dataclass(frozen=True)
 class Filling:
-    document: Document
+    """New tiers of text, each with its confidence and its status."""
+
+    drafts: Drafts
     media: Media
-    parents: dict[str, Tier]  # By the name of the new tier over each
+    parents: dict[str, Tier]  # By the name of the tier that gets text for its segments
     channels: dict[str, int | None]  # By the name of any tier in the document
+    is_translation: bool
 
     @classmethod
     def of(
@@ -37,21 +52,25 @@ class Filling:
         name: str,
         recordings: Recordings | None,
         channels: Mapping[str, str],
+        is_translation: bool,
     ) -> "Filling":
         """A tier called `name` for each that fits the patterns, or `name@Ann` for one of Ann's."""
-        document = read_annotations(path)
-        tiers = document.choose(patterns)
+        drafts = Drafts(document := read_annotations(path))
+        tiers = drafts.without_labels(patterns).choose(patterns)
         parents = dict(zip(_new_names(name, tiers), tiers, strict=True))
-        for taken in parents.keys() & {tier.name for tier in document.tiers}:
+        names = (each for new in parents for each in (new, *tier_names(new, is_translation)))
+        for taken in (each for each in names if each in {tier.name for tier in document.tiers}):
             raise AsrError(f"{path}: has a tier {taken!r} already; name another with --new-tier")
         media = find_media(document, recordings)
-        filling = cls(document, media, parents, tier_channels(document, media, channels))
+        filling = cls(
+            drafts, media, parents, tier_channels(document, media, channels), is_translation
+        )
         if not filling.segments:
-            names = " or ".join(repr(tier.name) for tier in tiers)
-            raise AsrError(f"{path}: there are no segments on {names}; choose with --tier")
+            chosen = " or ".join(repr(tier.name) for tier in tiers)
+            raise AsrError(f"{path}: there are no segments on {chosen}; choose with --tier")
         return filling
 
-    @property
+    @cached_property
     def segments(self) -> list[tuple[str, Annotation]]:
         """Those that get text, each after the name of its new tier."""
         return [
@@ -72,26 +91,105 @@ class Filling:
         duration = max(segment.end + self.media.origin - start, 0)
         return Clip(self.media.path, start, duration, self.channels[tier.name])
 
-    def copy(self, texts: Sequence[str], folder: Path | None) -> str:
-        """The file's text with the new tiers, to be kept in `folder`. A text is for a segment."""
-        by_id: dict[str, dict[str, str]] = {name: {} for name in self.parents}
-        for (name, segment), text in zip(self.segments, texts, strict=True):
-            by_id[name][segment.id] = one_line(text)
+    def copy(self, transcripts: Sequence[Transcript | None], folder: Path | None) -> str:
+        """The file's text with the new tiers, to be kept in `folder`.
+
+        There is a transcript for each segment, or None if its audio could not be read.
+        """
+        tiers: dict[str, tuple[Tier, dict[str, str]]] = {}
+        written = self._written_by_people()
+        for (name, segment), transcript in zip(self.segments, transcripts, strict=True):
+            text, confidence, status = _labels(transcript)
+            # Otherwise a person's own tier would look like a copy of the model's.
+            if (segment.start, segment.end, canonical(text)) in written:
+                status = CHECKED
+            names = name, *tier_names(name, self.is_translation)
+            for new, label in zip(names, (text, confidence, status), strict=True):
+                tiers.setdefault(new, (self.parents[name], {}))[1][segment.id] = label
+        path = self.drafts.path
         if self._is_elan:
-            tiers = {name: (tier.name, by_id[name]) for name, tier in self.parents.items()}
-            return elan.with_tiers(self.document.path, Link(self.media.path, folder), tiers)
+            dependents = {name: (parent.name, texts) for name, (parent, texts) in tiers.items()}
+            return elan.with_tiers(path, Link(self.media.path, folder), dependents)
         labels = {
-            name: [
-                (part.start, part.end, by_id[name].get(part.id, "")) for part in tier.annotations
-            ]
-            for name, tier in self.parents.items()
-            if tier.annotations
+            name: [(part.start, part.end, texts.get(part.id, "")) for part in parent.annotations]
+            for name, (parent, texts) in tiers.items()
         }
-        return textgrid.with_tiers(textgrid_source(self.document.path), labels)
+        return textgrid.with_tiers(textgrid_source(path), labels)
+
+    def _written_by_people(self) -> set[tuple[float, float, str]]:
+        return {
+            (part.start, part.end, part.text)
+            for tier in self.drafts.document.tiers
+            for part in set(tier.filled) - self.drafts.unchecked(tier)
+        }
 
     @property
     def _is_elan(self) -> bool:
-        return self.document.path.suffix.lower() == ".eaf"
+        return self.drafts.path.suffix.lower() == ".eaf"
+
+
+class Refilling(Filling):
+    """New text in place of the machine text that nobody has touched."""
+
+    @classmethod
+    def of_unchecked(
+        cls,
+        path: Path,
+        patterns: Sequence[str],
+        recordings: Recordings | None,
+        channels: Mapping[str, str],
+        is_translation: bool,
+    ) -> "Refilling":
+        drafts = Drafts(document := read_annotations(path))
+        chosen = document.matching(patterns or ["*"])
+        parents = {
+            draft.text.name: draft.text
+            for draft in drafts.all
+            if draft.is_translation == is_translation and draft.text in chosen
+        }
+        if not parents:
+            what = "machine translation" if is_translation else "machine transcript"
+            where = f" on {' or '.join(patterns)}" if patterns else ""
+            raise AsrError(f"{path}: has no {what}{where} to do again")
+        media = find_media(document, recordings)
+        return cls(drafts, media, parents, tier_channels(document, media, channels), is_translation)
+
+    @cached_property
+    def segments(self) -> list[tuple[str, Annotation]]:
+        return [
+            (draft.text.name, segment)
+            for draft in self.drafts.all
+            if draft.text.name in self.parents
+            for segment in untouched(draft)
+        ]
+
+    def copy(self, transcripts: Sequence[Transcript | None], folder: Path | None) -> str:
+        labels: dict[str, dict[str, str]] = defaultdict(dict)
+        by_name = {draft.text.name: draft for draft in self.drafts.all}
+        by_time = {tier.name: Labels(tier) for tier in self.drafts.document.tiers}
+        for (name, segment), transcript in zip(self.segments, transcripts, strict=True):
+            text, confidence, status = _labels(transcript)
+            if not text:  # The older text is better than none.
+                continue
+            labels[name][segment.id] = text
+            draft = by_name[name]
+            others = {draft.status.name: status}
+            others |= {draft.confidence.name: confidence} if draft.confidence else {}
+            if name.partition("@")[0] == "segments" and text != segment.text:
+                others[name.replace("segments", "words", 1)] = ""  # They are the older text's.
+            for tier in others.keys() & by_time.keys():
+                for label in filter(segment.coincides, by_time[tier].over(segment)):
+                    labels[tier][label.id] = others[tier]
+        if self._is_elan:
+            return elan.with_labels(self.drafts.path, Link(self.media.path, folder), labels)
+        return textgrid.with_labels(textgrid_source(self.drafts.path), labels)
+
+
+def _labels(transcript: Transcript | None) -> tuple[str, str, str]:
+    """A segment's text, confidence and status."""
+    text = one_line(transcript.text) if transcript else ""
+    confidence = transcript.confidence if transcript and not transcript.missing else None
+    return text, confidence_label(confidence or 0), status_label(text)
 
 
 def _new_names(name: str, tiers: Sequence[Tier]) -> list[str]:

@@ -65,7 +65,7 @@ def as_tsv(transcript: Transcript, _: Link) -> str:
     rows = [["start", "end", "text", "speaker"]]
     for segment in segments:
         times = (str(milliseconds(time)) for time in (segment.start, segment.end))
-        rows.append([*times, _cell(segment.text), _cell(segment.speaker or "")])
+        rows.append([*times, cell(segment.text), cell(segment.speaker or "")])
     width = 4 if any(map(speaker_of, segments)) else 3
     return "".join("\t".join(row[:width]) + "\n" for row in rows)
 
@@ -126,7 +126,7 @@ def _times(span: Span | Segment | Word) -> dict[str, Any]:
     return {"start": round(span.start, 3), "end": round(span.end, 3)}
 
 
-def _cell(text: str) -> str:
+def cell(text: str) -> str:
     """Text that a spreadsheet takes neither for a formula nor for the start of a quoted field."""
     text = one_line(text)
     if text.startswith('"'):

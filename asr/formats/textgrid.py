@@ -13,7 +13,7 @@ Label = tuple[float, float, str]  # Start and end in seconds, and text
 def as_textgrid(transcript: Transcript, _: Link) -> str:
     speakers = tiers_of(transcript)
     end = max(tiers.end for tiers in speakers)
-    named = {tiers.name(kind): tier for tiers in speakers for kind, tier in _by_kind(tiers).items()}
+    named = {name: tier for tiers in speakers for name, tier in _by_name(tiers).items()}
     lines = [
         'File type = "ooTextFile"',
         'Object class = "TextGrid"',
@@ -45,16 +45,26 @@ def with_tiers(source: str, tiers: Mapping[str, Sequence[Label]]) -> str:
     return "\n".join([kept, *lines]) + "\n"
 
 
-def _by_kind(tiers: Tiers) -> dict[str, list[Interval]]:
-    kinds = {"segments": tiers.segments}
+def with_labels(source: str, labels: Mapping[str, Mapping[str, str]]) -> str:
+    """A TextGrid's text with other labels: by a tier's name, the text for some of its ids."""
+    from asr.corpus.annotations.textgrid import label_spans
+
+    parts, reached = [], 0
+    for tier, number, (start, end) in label_spans(source):
+        if (text := labels.get(tier, {}).get(number)) is not None:
+            parts += [source[reached:start], _quoted(text)]
+            reached = end
+    return "".join(parts) + source[reached:]
+
+
+def _by_name(tiers: Tiers) -> dict[str, list[Interval]]:
+    named = {tiers.name("segments"): tiers.segments}
     if words := [word for tier in tiers.words for word in tier]:
-        kinds["words"] = words
-    if any(tiers.transcripts):
-        kinds["transcript"] = [
-            replace(segment, text=text)
-            for segment, text in zip(tiers.segments, tiers.transcripts, strict=True)
-        ]
-    return kinds
+        named[tiers.name("words")] = words
+    for name, texts in tiers.labels.items():
+        labelled = zip(tiers.segments, texts, strict=True)
+        named[name] = [replace(segment, text=text) for segment, text in labelled]
+    return named
 
 
 def _end_to_end(intervals: Iterable[Interval], end: int) -> Iterator[Label]:

@@ -20,17 +20,16 @@ class Interval:
 
 @dataclass(frozen=True)
 class Tiers:
-    """One speaker's segments, with the words of each and, beside a translation, what was said."""
+    """One speaker's segments, with the words of each and the tiers that have a label for each."""
 
     speaker: str | None
     segments: list[Interval]
     words: list[list[Interval]]
-    transcripts: list[str]
+    labels: dict[str, list[str]]  # By the tier's name
     end: int
 
     def name(self, kind: str) -> str:
-        """By a convention from Toolbox, `words@Ann` is a tier of Ann's."""
-        return f"{kind}@{self.speaker}" if self.speaker else kind
+        return _tier_name(kind, self.speaker)
 
 
 def milliseconds(seconds: float) -> int:
@@ -93,10 +92,18 @@ def tiers_of(transcript: Transcript) -> list[Tiers]:
     for segment in spoken_segments(transcript):
         by_speaker.setdefault(speaker_of(segment), []).append(segment)
     end = end_of(transcript)
-    return [_tiers(*item, end) for item in by_speaker.items()] or [_tiers(None, [], end)]
+    return [
+        _tiers(speaker, spoken, end, transcript.is_translation)
+        for speaker, spoken in (by_speaker or {None: []}).items()
+    ]
 
 
-def _tiers(speaker: str | None, spoken: Sequence[Segment], end: int) -> Tiers:
+def _tier_name(kind: str, speaker: str | None) -> str:
+    """By a convention from Toolbox, `words@Ann` is a tier of Ann's."""
+    return f"{kind}@{speaker}" if speaker else kind
+
+
+def _tiers(speaker: str | None, spoken: Sequence[Segment], end: int, is_translation: bool) -> Tiers:
     segments = untangled(
         [_interval(segment.start, segment.end, segment.text) for segment in spoken],
         start=0,
@@ -107,10 +114,30 @@ def _tiers(speaker: str | None, spoken: Sequence[Segment], end: int) -> Tiers:
         untangled([_interval(w.start, w.end, w.word) for w in segment.words], span.start, span.end)
         for segment, span in zip(spoken, segments, strict=True)
     ]
-    transcripts = [one_line(segment.transcript or "") for segment in spoken]
-    return Tiers(
-        speaker, segments, words, transcripts, max(end, segments[-1].end if segments else 1)
-    )
+    labels = _labels(speaker, spoken, is_translation)
+    return Tiers(speaker, segments, words, labels, max(end, segments[-1].end if segments else 1))
+
+
+def _labels(
+    speaker: str | None, spoken: Sequence[Segment], is_translation: bool
+) -> dict[str, list[str]]:
+    """What was said beside a translation, and how far a model's text can be trusted."""
+    from asr.corpus.annotations import drafts  # It brings in the decoders.
+
+    labels = {}
+    transcript_tier = _tier_name("transcript", speaker)
+    if any(transcripts := [one_line(segment.transcript or "") for segment in spoken]):
+        labels[transcript_tier] = transcripts
+    # A known text that was aligned is nobody's draft.
+    if all(segment.confidence is None or segment.match for segment in spoken):
+        return labels
+    confidence, status = drafts.tier_names(_tier_name("segments", speaker), is_translation)
+    labels[confidence] = [drafts.confidence_label(segment.confidence or 0) for segment in spoken]
+    labels[status] = [drafts.status_label(one_line(segment.text)) for segment in spoken]
+    if any(transcripts):
+        _, status = drafts.tier_names(transcript_tier, is_translation=False)
+        labels[status] = list(map(drafts.status_label, transcripts))
+    return labels
 
 
 def _interval(start: float, end: float, text: str) -> Interval:

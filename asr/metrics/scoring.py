@@ -1,7 +1,7 @@
 """Scoring hypotheses against references: normalize, align, count."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -10,6 +10,7 @@ from asr.limits import SCORED_CHARACTERS
 from asr.metrics import sclite
 from asr.metrics.error_rate import COSTS, UNITS, ErrorRate, error_rate
 from asr.metrics.translation import NAMES, TranslationScore, translation_score
+from asr.text.cleaning import CleaningRules
 from asr.text.normalize import Normalizer
 
 if TYPE_CHECKING:
@@ -76,6 +77,9 @@ class Scorer:
 
     def __post_init__(self) -> None:
         _check_choice("costs", self.costs, COSTS)
+
+    def with_cleaning(self, rules: CleaningRules) -> "Scorer":
+        return replace(self, normalizer=replace(self.normalizer, cleaning=rules))
 
     def normalize(self, texts: list[str], role: str) -> list[str]:
         longest = max(texts, key=len, default="")

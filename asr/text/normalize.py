@@ -9,6 +9,7 @@ from functools import cache
 
 from asr.errors import AsrError
 from asr.text.chinese import converter
+from asr.text.cleaning import NO_RULES, CleaningRules
 from asr.text.tags import without_tags
 
 # Ranges for a regular expression's character class.
@@ -217,16 +218,18 @@ NORMALIZERS: dict[str, Callable[[str], str]] = {
 class Normalizer:
     name: str = "basic"
     fold_chinese: bool = False
+    cleaning: CleaningRules = NO_RULES  # Those of the corpus or the model, which come first
 
     def __post_init__(self) -> None:
         if self.name not in NORMALIZERS:
             raise AsrError(f"normalize must be one of {', '.join(NORMALIZERS)}, not {self.name!r}")
 
     def __str__(self) -> str:
-        return f"{self.name}+fold-chinese" if self.fold_chinese else self.name
+        return self.name + "+fold-chinese" * self.fold_chinese + "+cleaning" * bool(self.cleaning)
 
     def apply(self, texts: list[str]) -> list[str]:
-        normalized = map(NORMALIZERS[self.name], texts)
+        cleaned = map(self.cleaning.apply, map(without_tags, texts)) if self.cleaning else texts
+        normalized = map(NORMALIZERS[self.name], cleaned)
         return list(map(simplified, normalized) if self.fold_chinese else normalized)
 
 

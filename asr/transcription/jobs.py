@@ -260,6 +260,7 @@ class Job:
             self.seconds_read,
             tuple(self.missing),
             doubtful=doubtful,
+            is_translation=self.options.task == "translate",
         )
 
 

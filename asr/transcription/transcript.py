@@ -1,6 +1,8 @@
 """What was said in a recording. Times are seconds from its start."""
 
+import math
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Literal
 
 from asr.errors import AsrError
@@ -58,6 +60,7 @@ class Transcript:
     missing: tuple[Span, ...] = ()  # Speech for which no text could be found
     added: tuple[Segment, ...] = ()  # Speech that a known text lacks, as it was heard
     doubtful: tuple[Span, ...] = ()  # A repeated word may be miscounted, or the language unknown.
+    is_translation: bool = False
 
     @property
     def text(self) -> str:
@@ -65,6 +68,15 @@ class Transcript:
         for segment in self.segments:
             parts += [separator(parts[-1] if parts else "", segment.text), segment.text]
         return "".join(parts)
+
+    @property
+    def confidence(self) -> float | None:
+        """The geometric mean of its segments', each weighted by the length of its text."""
+        rated = [(s.confidence, len(s.text)) for s in self.segments if s.confidence and s.text]
+        if not rated:
+            return None
+        confidences, lengths = zip(*rated, strict=True)
+        return math.exp(fmean(map(math.log, confidences), lengths))
 
 
 @dataclass(frozen=True)

@@ -242,3 +242,44 @@ def test_python_refuses_a_wrong_option_by_name(options):
 def test_two_unicode_spellings_of_a_name_are_one_speaker():
     Path("t.csv").write_text("audio,speaker,text\n0,Zo\u00e9 A,x\n1,Zoe\u0301\u00a0A,y\n", "utf-8")
     assert "1 speaker" in prepare().stdout
+
+
+def test_several_sources_become_one_manifest_with_distinct_ids_and_no_speech_twice():
+    for name, numbers in (("a", (0, 1, 2)), ("b", (3, 4, 2))):
+        lines = (f"{place},{n}.wav,{name}{n}\n" for place, n in enumerate(numbers))
+        Path(f"{name}.csv").write_text("id,audio,text\n" + "".join(lines))
+    assert prepare("b.csv", "--threads", "1", source="a.csv").exit_code == 0
+    named = [(row["id"], row["text"]) for row in rows()]
+    assert named == [("a/0", "a0"), ("a/1", "a1"), ("a/2", "a2"), ("b/0", "b3"), ("b/1", "b4")]
+    assert [row["text"] for row in rows("m.set-aside.jsonl")] == ["b2"]
+    assert "given twice" in prepare("./t.csv").stderr
+
+
+def test_a_small_source_that_is_all_bad_stops_the_run_and_points_to_its_audio():
+    Path("u.csv").write_text("audio,text\nlost.wav,a\n")
+    result = prepare("u.csv")
+    assert "u.csv: 1 of 1 rows" in result.stderr
+    assert "--audio-dir" in result.stderr
+    assert not Path("m.jsonl").exists()
+
+
+def test_cleaning_rules_reach_only_the_target_and_pass_to_later_sources_and_test_sets():
+    Path("a.csv").write_text('audio,text,translation\n0.wav,"Wa=la, ch",Chat.\n1.wav,...,Non\n')
+    flags = ["--lowercase", "--strip-punctuation", "--replace", "=", "", "--replace", "ch", "č"]
+    assert prepare(*flags, source="a.csv").exit_code == 0
+    assert [(row["text"], row["translation"]) for row in rows()] == [("wala č", "Chat.")]
+    Path("b.csv").write_text("audio,text\n2.wav,Cha!\n")
+    assert prepare("m.jsonl", source="b.csv", output="n.jsonl").exit_code == 0
+    assert [row["text"] for row in rows("n.jsonl")] == ["ča", "wala č"]
+    assert prepare("--held-out-from", "m.jsonl", source="b.csv", output="o.jsonl").exit_code == 0
+    assert [row["text"] for row in rows("o.jsonl")] == ["ča"]
+    clash = prepare("--replace", "ch", "k", source="m.jsonl", output="p.jsonl")
+    assert "m.jsonl:1" in clash.stderr
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.txt", "t.xlsx", "."])
+def test_a_corpus_that_is_given_as_a_manifest_points_to_prepare(name):
+    Path("t.txt").write_text(ROWS, "utf-8")
+    Path("t.xlsx").write_bytes(b"PK\x03\x04\xff")
+    with pytest.raises(asr.AsrError, match=f"asr prepare {name} --output"):
+        asr.train(name, "run")

@@ -76,7 +76,7 @@ def test_an_elan_copy_has_new_tiers_and_everything_else(run, texts, tmp_path, or
     assert b"<!-- checked -->" in copy.read_bytes()
     assert pympi.Eaf(str(copy)).media_descriptors[0]["RELATIVE_MEDIA_URL"] == "../story.wav"
     ids = [part.get("ANNOTATION_ID") for part in ElementTree.parse(copy).iterfind("TIER/*/*")]
-    assert len(set(ids)) == len(ids) == 7
+    assert len(set(ids)) == len(ids) == 13
 
 
 def test_a_translation_goes_beside_an_earlier_transcript(run, texts, tmp_path, monkeypatch):
@@ -114,7 +114,10 @@ def test_praat_reads_a_textgrid_copy_in_either_form(run, texts, tmp_path, form):
     for number in range(1, 8):
         ends = {call(copy, "Get end time of interval", tier, number) for tier in (1, 3)}
         assert len(ends) == 1
-    call(copy, "Remove tier", 3)
+    assert [call(copy, "Get tier name", n) for n in (4, 5)] == ["draft-confidence", "draft-status"]
+    assert 0 < float(call(copy, "Get label of interval", 4, 2)) <= 1
+    for number in (5, 4, 3):
+        call(copy, "Remove tier", number)
     assert copy == grid
 
 

@@ -7,6 +7,7 @@ import soundfile
 
 import asr
 from asr.audio import SAMPLE_RATE
+from asr.text.cleaning import CleaningRules
 
 
 @pytest.fixture(scope="module")
@@ -123,3 +124,14 @@ def test_a_bad_output_is_refused_before_the_model_loads(tmp_path, monkeypatch, o
     (tmp_path / "hypotheses.jsonl").write_text('{"audio_filepath": "a.wav", "text": "a"}')
     with pytest.raises(asr.AsrError, match=message):
         asr.evaluate("would-not-load", "hypotheses.jsonl", overwrite=True, **outputs)
+
+
+def test_a_models_cleaning_rules_apply_to_raw_references(tiny_model, samples, tmp_path):
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    CleaningRules(replace=(("3", "e"),)).save(model)
+    heard = asr.load(model).transcribe(samples[0].clip).text
+    rows = [{"audio_filepath": samples[0].audio_filepath, "text": heard.replace("e", "3")}]
+    result = asr.evaluate(model, rows, tmp_path / "out")
+    assert (result.scores["cer"].rate, result.scores["cer"].normalizer) == (0, "basic+cleaning")
+    assert asr.score_files(tmp_path / "out/hypotheses.jsonl").to_json() == result.to_json()
+    assert asr.evaluate(model, rows, cleaning=False).scores["cer"].rate > 0

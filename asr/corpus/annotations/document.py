@@ -15,6 +15,11 @@ class Annotation:
     text: str
     id: str  # ELAN's own id, or an interval's number in its tier
 
+    def coincides(self, other: "Annotation") -> bool:
+        """Whether they share most of the shorter one's time."""
+        shared = min(self.end, other.end) - max(self.start, other.start)
+        return 2 * shared > min(self.end - self.start, other.end - other.start)
+
 
 @dataclass(frozen=True)
 class Tier:

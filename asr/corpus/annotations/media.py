@@ -5,10 +5,12 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from asr.audio import is_media
 from asr.corpus.annotations.document import Document, Media, Tier
 from asr.corpus.channels import first_unless_zero, resolve_channels
 from asr.corpus.readers.recordings import Recordings, comparable, format_rank
 from asr.errors import AsrError
+from asr.output_files import OutputFiles
 
 CHANNEL_NAME = re.compile(r"(left|right)(?:[ _-]?channel)?|ch(?:an|annel)?[ _-]?(\d+|[ab])", re.I)
 
@@ -23,7 +25,8 @@ def find_media(document: Document, recordings: Recordings | None = None) -> Medi
         if os.path.isfile(link.path):  # noqa: PTH113 (pathlib raises on a name that is too long)
             return Media(Path(os.path.abspath(link.path)), link.origin)  # noqa: PTH100
     names = list(dict.fromkeys([*(link.path.name for link in links), document.path.stem]))
-    if path := (recordings or Recordings(document.path.parent)).namesake(document.path, names):
+    nearby = recordings or Recordings(document.path.parent)
+    if path := nearby.namesake(document.path, names) or _made_from(document.path, names):
         return Media(path, _origin(document, path))
     raise AsrError(
         f"{document.path}: found no recording called {' or '.join(names)}; "
@@ -48,6 +51,19 @@ def tier_channels(
         str(document.path),
     )
     return {tier.name: channel for tier, channel in zip(document.tiers, channels, strict=True)}
+
+
+def _made_from(path: Path, names: list[str]) -> Path | None:
+    """For a file of ours, the output index knows its recording or the file it is a copy of."""
+    seen = set()
+    while path not in seen and (entry := OutputFiles("").entry(path)) and entry.origin:
+        seen.add(path)
+        path = Path(entry.origin.path)
+        if path.suffix.lower() not in (".eaf", ".textgrid"):
+            return path if path.is_file() and is_media(path) else None
+        if found := Recordings(path.parent).namesake(path, [*names, path.stem]):
+            return found
+    return None
 
 
 def _channel_label(tier: Tier) -> str:

@@ -7,6 +7,7 @@ else for comment. Reading them as it does keeps negative times and notices a fil
 import codecs
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from asr.corpus.annotations.document import Annotation, Document, Tier
@@ -40,6 +41,23 @@ def textgrid_source(path: Path, encoding: str = UTF8) -> str:
     return read_text(path, "utf-16" if is_utf16 else encoding)
 
 
+def label_spans(source: str) -> Iterator[tuple[str, str, tuple[int, int]]]:
+    """For each interval of a sound TextGrid: its tier's name, its id, and where its label is."""
+    values = (match for match in COMMENT_OR_VALUE.finditer(source) if match[1])
+    *_, tier_count = islice(values, 5)
+    for _ in range(int(float(tier_count[1]))):
+        kind, name, _, _, count = (match[1] for match in islice(values, 5))
+        is_interval = _unquoted(kind) == "IntervalTier"
+        for number in range(1, int(float(count)) + 1):
+            *_, label = islice(values, 3 if is_interval else 2)
+            if is_interval:
+                yield _unquoted(name), str(number), label.span(1)
+
+
+def _unquoted(value: str) -> str:
+    return canonical(to_unicode(value[1:-1].replace('""', '"')))
+
+
 def _interval_tiers(values: Iterator[str]) -> Iterator[Tier]:
     def take(quoted: bool) -> str:
         value = next(values, None)
@@ -53,7 +71,7 @@ def _interval_tiers(values: Iterator[str]) -> Iterator[Tier]:
         return float(take(quoted=False))
 
     def label() -> str:
-        return canonical(to_unicode(take(quoted=True)[1:-1].replace('""', '"')))
+        return _unquoted(take(quoted=True))
 
     if not label().startswith("ooTextFile") or label() != "TextGrid":
         raise ValueError('use "Save as text file" in Praat')

@@ -1,17 +1,22 @@
 """Recordings with ELAN or TextGrid files. Their times were set with care, and are never moved."""
 
+import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from asr.corpus.annotations import (
     Annotation,
     Document,
+    Drafts,
     Tier,
     find_media,
-    read_annotations,
+    group_copies,
+    read_drafts,
     tier_channels,
 )
-from asr.corpus.manifest import Problem, Row, Utterance
+from asr.corpus.manifest import Problem, Row, SetAside, Utterance
+from asr.corpus.patterns import matching
 from asr.corpus.readers.options import ReadOptions
 from asr.corpus.readers.recordings import Recordings
 from asr.corpus.subtitles.cleaning import one_line
@@ -19,26 +24,40 @@ from asr.errors import AsrError
 from asr.limits import RECORDING_SECONDS
 
 Group = tuple[list[Annotation], list[Annotation]]  # Texts, and what translates them
+Pair = tuple[Tier | None, Tier | None]  # Likewise
+
+UNCHECKED = "machine text that nobody has checked"
+
+logger = logging.getLogger("asr")
 
 
 def read_annotated(
     folder: Path, files: Sequence[Path], recordings: Recordings, options: ReadOptions
-) -> Iterator[Row]:
-    for path in files:
-        name = path.relative_to(folder).with_suffix("").as_posix()
+) -> Iterator[Row | SetAside]:
+    reported: set[str] = set()
+    for copies in group_copies(files):
+        name = copies[0].relative_to(folder).with_suffix("").as_posix()
         try:
-            yield from _rows(name, read_annotations(path, options.encoding), recordings, options)
+            drafts = read_drafts(copies, options.encoding)
+            pairs = _machine_tiers(drafts, options)
+            if (chosen := ", ".join(t.name for pair in pairs for t in pair if t)) not in reported:
+                reported.add(chosen)
+                if chosen:
+                    logger.info(f"{drafts.path}: taking the machine text on {chosen}")
+            speech = drafts.without_labels([*options.tiers, *options.translation_tiers])
+            pairs = pairs or _paired_tiers(speech, options)
+            yield from _rows(name, drafts, pairs, recordings, options)
         except AsrError as error:
-            yield Problem(str(path), "no usable annotations", str(error))
+            yield Problem(str(copies[0]), "no usable annotations", str(error))
 
 
 def _rows(
-    name: str, document: Document, recordings: Recordings, options: ReadOptions
-) -> Iterator[Row]:
-    pairs = _paired_tiers(document, options)
+    name: str, drafts: Drafts, pairs: list[Pair], recordings: Recordings, options: ReadOptions
+) -> Iterator[Row | SetAside]:
+    document = drafts.document
     media = find_media(document, recordings)
     channels = tier_channels(document, media, options.tier_channels, options.first_channel)
-    rows = []
+    rows: list[tuple[Utterance, bool]] = []  # With whether it has only unchecked text
     for texts, translations in pairs:
         tier = texts or translations
         assert tier
@@ -47,6 +66,10 @@ def _rows(
         for untimed in tier.untimed:
             origin = f"{document.path}, {tier.name} {untimed}"
             yield Problem(origin, "malformed row", "has no start or end time")
+        unchecked = [
+            drafts.unchecked(each) if each and not options.keep_unchecked else set()
+            for each in (texts, translations)
+        ]
         for said, meant in _groups(texts, translations):
             timed = said or meant
             start, end = timed[0].start, max(annotation.end for annotation in timed)
@@ -69,23 +92,56 @@ def _rows(
                 channel=channels[tier.name],
                 origin=origin,
             )
-            rows.append(row)
-    if not rows:
+            is_draft = {
+                "text": not unchecked[0].isdisjoint(said),
+                "translation": not unchecked[1].isdisjoint(meant),
+            }
+            checked = replace(
+                row,
+                text=None if is_draft["text"] else row.text,
+                translation=None if is_draft["translation"] else row.translation,
+            )
+            is_unchecked = is_draft[options.target] or not (checked.text or checked.translation)
+            rows.append((row, True) if is_unchecked else (checked, False))
+    # A model may have found no speech.
+    if not rows and not drafts.all:
         raise AsrError(f"{document.path}: the chosen tiers are empty")
-    yield from sorted(rows, key=lambda row: row.offset)
+    for row, is_unchecked in sorted(rows, key=lambda item: item[0].offset):
+        yield SetAside(row, UNCHECKED) if is_unchecked else row
 
 
-def _paired_tiers(
-    document: Document, options: ReadOptions
-) -> list[tuple[Tier | None, Tier | None]]:
-    """Each text tier with the translation tier that has its root, or else its speaker."""
+def _machine_tiers(drafts: Drafts, options: ReadOptions) -> list[Pair]:
+    """Those that a model filled, unless the file has tiers that the user chose."""
+    document = drafts.document
+    patterns = [*options.tiers, *options.translation_tiers]
+    kinds = {draft.text.name.partition("@")[0] for draft in drafts.all}
+    # `segments@Ann` must not get Bo's from a file that has none of Ann's.
+    if document.matching(patterns) or matching(kinds, [p.partition("@")[0] for p in patterns]):
+        return []
+    texts = [draft.text for draft in drafts.all if not draft.is_translation]
+    translations = [draft.text for draft in drafts.all if draft.is_translation]
+    for tiers in (texts, translations):
+        if len({tier.name.partition("@")[0] for tier in tiers}) > 1:  # From several models
+            names = ", ".join(tier.name for tier in tiers)
+            raise AsrError(f"{drafts.path}: has machine text on {names}; choose with --tier")
+    if not (texts and translations):
+        return [(tier, None) for tier in texts] + [(None, tier) for tier in translations]
+    return _paired(document, texts, translations)
+
+
+def _paired_tiers(document: Document, options: ReadOptions) -> list[Pair]:
     if not options.translation_tiers:
         return [(tier, None) for tier in document.choose(options.tiers)]
     if not options.tiers:
         return [(None, tier) for tier in document.choose(options.translation_tiers)]
     translations = document.choose(options.translation_tiers)
     texts = [tier for tier in document.choose(options.tiers) if tier not in translations]
-    pairs: list[tuple[Tier | None, Tier | None]] = []
+    return _paired(document, texts, translations)
+
+
+def _paired(document: Document, texts: list[Tier], translations: list[Tier]) -> list[Pair]:
+    """Each text tier with the translation tier that has its root, or else its speaker."""
+    pairs: list[Pair] = []
     for tier in texts:
         related = [other for other in translations if document.root(other) == document.root(tier)]
         same_speaker = [other for other in translations if other.speaker == tier.speaker]
@@ -109,15 +165,10 @@ def _groups(texts: Tier | None, translations: Tier | None) -> list[Group]:
     groups: list[Group] = []
     for annotation, side in sorted(sided, key=lambda item: item[0].start):
         partners = groups[-1][1 - side] if groups else []
-        if not (partners and _coincide(annotation, partners[-1])):
+        if not (partners and annotation.coincides(partners[-1])):
             groups.append(([], []))
         groups[-1][side].append(annotation)
     return [group for group in groups if group[0] or not texts]
-
-
-def _coincide(one: Annotation, other: Annotation) -> bool:
-    shared = min(one.end, other.end) - max(one.start, other.start)
-    return 2 * shared > min(one.end - one.start, other.end - other.start)
 
 
 def _joined(annotations: Sequence[Annotation]) -> str | None:

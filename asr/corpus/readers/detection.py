@@ -2,16 +2,18 @@
 
 import glob
 import logging
+import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from asr.audio import is_media
 from asr.corpus import annotations
-from asr.corpus.manifest import Problem, Row, Utterance, read_rows
+from asr.corpus.manifest import JSON_SUFFIXES, WORKBOOK_SUFFIXES, Problem, Row, Utterance, read_rows
 from asr.corpus.readers import aishell, kaldi, librispeech, sidecar
 from asr.corpus.readers.annotated import read_annotated
 from asr.corpus.readers.options import ReadOptions
@@ -20,10 +22,9 @@ from asr.corpus.readers.subtitled import Entry, read_subtitled
 from asr.corpus.readers.table import read_json_table, read_table
 from asr.corpus.subtitles import cues, tracks
 from asr.errors import AsrError
+from asr.output_files import INDEX_NAME, OutputFiles, digest
 
-JSON_SUFFIXES = (".jsonl", ".json", ".ndjson")
 TABLE_SUFFIXES = (".csv", ".tsv")
-WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
 # Common Voice and Hugging Face always give their tables these names.
 KNOWN_TABLES = ("validated.tsv", "metadata.csv", "metadata.tsv", "metadata.jsonl")
 
@@ -43,8 +44,35 @@ def find_corpus(path: Path, options: ReadOptions) -> Source:
     if path.is_dir():
         return _folder(path, options)
     if options.transcripts or options.translations:
-        raise AsrError(f"{path}: --transcripts and --translations choose among a folder's files")
+        raise sidecar.NoTextsError(f"{path}: --transcripts and --translations are for a folder")
     return _file(path, options)
+
+
+def find_corpora(paths: Sequence[Path], options: ReadOptions) -> list[Source]:
+    """A choice of text files is for those of the sources that have such files."""
+    sources, errors = [], []
+    for path in paths:
+        try:
+            sources.append(find_corpus(path, options))
+        except sidecar.NoTextsError as error:
+            errors.append(error)
+            if len(errors) == len(paths):
+                raise errors[0] from None
+            sources.append(find_corpus(path, replace(options, transcripts=None, translations=None)))
+    return sources
+
+
+def as_transcribed(files: Iterable[Path]) -> set[str]:
+    """The text and subtitle files among these that a model wrote, and nobody has edited."""
+    outputs, found = OutputFiles(""), set()
+    has_index = cache(lambda folder: Path(folder, INDEX_NAME).exists())
+    for name in map(str, files):
+        if name.endswith((".txt", ".srt", ".vtt")) and has_index(name[: name.rfind(os.sep) + 1]):
+            entry = outputs.entry(Path(name))
+            is_model = entry and entry.job.startswith(("transcribe", "translate"))
+            if entry and is_model and entry.digest == digest(Path(name)):
+                found.add(name)
+    return found
 
 
 def _file(path: Path, options: ReadOptions) -> Source:
@@ -90,8 +118,8 @@ def _folder(folder: Path, options: ReadOptions) -> Source:
             sidecar.named_texts(folder, names, recordings, pattern) if pattern else None
             for pattern in (options.transcripts, options.translations)
         )
-        source = _sidecars(texts, translations, recordings, options)
-        return _with_audio(folder, names, source, recordings)
+        chosen = _sidecars(texts, translations, recordings, options)
+        return _with_audio(folder, names, chosen, recordings)
     if (folder / "wav.scp").exists():
         return _kaldi(folder, options)
     if transcript := aishell.find_transcript(folder):
@@ -129,7 +157,7 @@ def _beside_recordings(
     audio = [recordings.folder / name for name in recordings.files]
     videos = [path for path in audio if path.suffix.lower() in tracks.CONTAINERS]
     textgrids, elan_files = _ending(folder, names, ".textgrid"), _ending(folder, names, ".eaf")
-    annotated = sorted({path.with_suffix(""): path for path in textgrids + elan_files}.values())
+    annotated = textgrids + elan_files
     subtitles = _ending(folder, names, *cues.SUFFIXES)
     texts = sidecar.texts_beside(folder, names, recordings)
 
@@ -138,7 +166,10 @@ def _beside_recordings(
     as_sidecars = _sidecars(texts, None, recordings, options)
     if options.subtitles:
         return as_subtitles
-    if annotated and (options.tiers or options.translation_tiers):
+    # Subtitles or texts that were transcribed with the annotations cannot show what was checked.
+    rivals = [*subtitles[:1], *texts.paths[:1]]
+    is_transcribed = rivals and len(as_transcribed(rivals)) == len(rivals)
+    if annotated and (options.tiers or options.translation_tiers or is_transcribed):
         return as_annotations
 
     # The kind of file that most recordings have is the corpus. In a tie, the later kinds are
@@ -147,7 +178,7 @@ def _beside_recordings(
         (len(elan_files), as_annotations),
         (len(subtitles), as_subtitles),
         (sum(recording_key(name) in texts.by_recording for name in recordings.files), as_sidecars),
-        (len(annotated), as_annotations),
+        (len(annotations.group_copies(annotated)), as_annotations),
     ]
     count, source = max(kinds, key=lambda kind: min(kind[0], len(audio) or 1))
     if count and 2 * count > len(audio):

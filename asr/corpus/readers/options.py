@@ -21,3 +21,5 @@ class ReadOptions:
     audio_track: int | str | None = None
     subtitles: str | None = None  # The language, title or number of the subtitles to read
     retime: bool = True
+    target: str = "text"  # The field that is to be learned
+    keep_unchecked: bool = False  # Whether a model's text counts though nobody has checked it

@@ -34,6 +34,10 @@ _MARKUP = re.compile(r'\s*(<\?xml|<!DOCTYPE|<html|\[?\{\s*("|$)|\{\\rtf|File typ
 logger = logging.getLogger("asr")
 
 
+class NoTextsError(AsrError):
+    """A source has none of the text files that the user chose."""
+
+
 @dataclass
 class TextFiles:
     """Files of one kind, such as `transcriptions/*.words`, and the recordings that they are for."""
@@ -118,7 +122,9 @@ def named_texts(
         case []:
             there = _listed(_kinds(folder, names, recordings))
             advice = f"there are {there}" if there else "name their folder with --audio-dir"
-            raise AsrError(f"{folder}: nothing in {pattern} is named like a recording; {advice}")
+            raise NoTextsError(
+                f"{folder}: nothing in {pattern} is named like a recording; {advice}"
+            )
         case several:
             raise AsrError(f"{folder}: {pattern} could be any of {_listed(several)}; choose one")
 
@@ -137,7 +143,7 @@ def read_sidecars(
 
     def read(kind: TextFiles | None, key: str) -> str | None:
         path = kind.by_recording.get(key) if kind else None
-        return path and " ".join(line for _, line in read_lines(path, options.encoding))
+        return " ".join(line for _, line in read_lines(path, options.encoding)) if path else None
 
     for key, name in recordings.by_key.items():
         path = str(recordings.folder / name)
@@ -229,7 +235,7 @@ def _folder_names(paths: Iterable[str]) -> set[str]:
 
 def _is_prose(kind: TextFiles, encoding: str) -> bool:
     """Not so for word times, measurements, markup or binary data."""
-    lines = []
+    lines: list[str] = []
     for path in islice(kind.by_recording.values(), SAMPLED_FILES):
         # A wrong encoding is no reason to pass them over. It is reported when they are read.
         with suppress(OSError), path.open(encoding=encoding, errors="replace") as file:

@@ -34,10 +34,12 @@ class Retimed:
     summary: str  # What was done, in a line
 
 
-def retime_all(episodes: Sequence[Episode]) -> Iterator[Retimed]:
+def retime_all(episodes: Sequence[Episode], workers: int | None = None) -> Iterator[Retimed]:
     """Each core takes whole episodes, because the voice detector gains little from threads."""
     threads = torch.get_num_threads()
-    pool = ThreadPoolExecutor(thread_count(None), initializer=torch.set_num_threads, initargs=(1,))
+    pool = ThreadPoolExecutor(
+        thread_count(workers), initializer=torch.set_num_threads, initargs=(1,)
+    )
     try:
         yield from pool.map(retime, episodes)
     finally:
