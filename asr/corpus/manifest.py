@@ -303,8 +303,8 @@ def _parse(
             channel=_channel(channel),
             audio_track=_audio_track(row) if "audio_track" in row else None,
             origin=origin,
-            text_cleaning=rules_of(row, "text"),
-            translation_cleaning=rules_of(row, "translation"),
+            text_cleaning=rules_of(row, "text") if "text_cleaning" in row else NO_RULES,
+            translation_cleaning=rules_of(row, "translation") if translation else NO_RULES,
         )
     except ValueError as error:
         return Problem(origin, "malformed row", str(error))

@@ -27,6 +27,7 @@ from asr.output_files import INDEX_NAME, OutputFiles, digest
 TABLE_SUFFIXES = (".csv", ".tsv")
 # Common Voice and Hugging Face always give their tables these names.
 KNOWN_TABLES = ("validated.tsv", "metadata.csv", "metadata.tsv", "metadata.jsonl")
+_OTHER_TEXTS = "name any text files with --transcripts, or see what `asr prepare --help` lists"
 
 logger = logging.getLogger("asr")
 
@@ -141,7 +142,7 @@ def _folder(folder: Path, options: ReadOptions) -> Source:
             return _file(table, options)
         case []:
             has_videos = any(name.lower().endswith(tracks.CONTAINERS) for name in recordings.files)
-            advice = tracks.OCR_ADVICE if has_videos else "`asr prepare --help` lists what is read"
+            advice = tracks.OCR_ADVICE if has_videos else _OTHER_TEXTS
             if not recordings.files and names:
                 raise AsrError(f"{folder}: found no recordings; name their folder with --audio-dir")
             raise AsrError(f"{folder}: found no transcripts; {advice}")
