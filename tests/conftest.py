@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import pytest
 import torch
 
@@ -10,6 +11,7 @@ from asr.audio import read_audio
 from asr.corpus.manifest import read_manifest
 from asr.model.config import ModelConfig
 from asr.model.network import Network
+from asr.text.ngram import NgramModel
 
 MANIFEST = Path(__file__).parents[1] / "data" / "samples.jsonl"
 TINY_SHAPE = {
@@ -94,3 +96,23 @@ def random_network():
         return Network(config, mels=20, vocabulary_size=6).eval().requires_grad_(False)
 
     return make
+
+
+@pytest.fixture
+def arpa_file(tmp_path):
+    """Writes the n-gram of some sentences, each a list of symbols, as an ARPA file."""
+
+    def write(sentences, order=3, name="lm.arpa"):
+        model, grams, sections = NgramModel.estimate(sentences, order), [()], {}
+        for node, key in enumerate(model.keys[1:].tolist(), start=1):
+            context, symbol = divmod(key, len(model.symbols))
+            grams.append(gram := (*grams[context], model.symbols[symbol]))
+            log_prob, backoff = np.array([model.log_probs[node], model.backoffs[node]]) / np.log(10)
+            sections.setdefault(len(gram), []).append(f"{log_prob}\t{' '.join(gram)}\t{backoff}")
+        lines = ["\\data\\", *(f"ngram {n}={len(rows)}" for n, rows in sections.items())]
+        for n, rows in sections.items():
+            lines += ["", f"\\{n}-grams:", *rows]
+        (tmp_path / name).write_text("\n".join([*lines, "", "\\end\\", ""]), encoding="utf-8")
+        return tmp_path / name
+
+    return write

@@ -144,9 +144,9 @@ class WordNgram(LanguageModel):
         return prefix
 
     def look_ahead(self, prefix: Prefix) -> Prefix:
-        if not (letters := sum(map(_is_letter, prefix.pending))):
+        if not any(map(_is_letter, prefix.pending)):
             return prefix
-        unknown = self.unknown_log_prob + LETTER_LOG_PROB * letters
+        unknown = self._guess(prefix.pending, self.unknown_log_prob)
         return prefix.plus(max(self._best_word(prefix.pending), unknown), 1)
 
     def ended(self, prefix: Prefix) -> Prefix:
@@ -168,8 +168,17 @@ class WordNgram(LanguageModel):
         is_elision = text[0] == "'" and "'" in self.alphabet and text[1:2].isalpha()
         if not (_is_letter(text[0]) or is_elision):
             return prefix._replace(pending=text[1:])
-        unknown = self._after(prefix, self.unknown)
-        return unknown.plus(LETTER_LOG_PROB * ends[0], 0, text[ends[0] :])
+        unknown = self._after(Prefix(prefix.state), self.unknown)
+        log_prob = self._guess(text[: ends[0]], unknown.log_prob)
+        return prefix.plus(log_prob, 1, text[ends[0] :])._replace(state=unknown.state)
+
+    def _guess(self, word: str, unknown_log_prob: float) -> float:
+        """For an unknown word. A model may have numbers spelled out, at about a word a digit."""
+        letters = "".join(filter(_is_letter, word))
+        spelled = unknown_log_prob + LETTER_LOG_PROB * len(letters)
+        return (
+            max(spelled, -self.unigram_entropy * len(letters)) if letters.isdecimal() else spelled
+        )
 
     def _spelled(self, text: str) -> str:
         """Without the punctuation that no word has."""

@@ -37,7 +37,7 @@ class FusionDefaults(NamedTuple):
 
 CTC_FUSION = FusionDefaults(8, 0.3, 0.3)
 # A decoder or a transducer has learned the language itself, and drops words more readily.
-DECODER_FUSION = FusionDefaults(4, 0.15, 0.65)
+DECODER_FUSION = FusionDefaults(4, 0.1, 0.65)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import asr
+from asr.server.settings import Settings
 
 
 def host_state():
@@ -74,3 +75,34 @@ def test_an_interrupt_stops_the_server_and_frees_its_port(recognizer, monkeypatc
 def test_a_bad_setting_is_refused_before_anything_is_served(recognizer, keywords, cause):
     with pytest.raises(asr.AsrError, match=cause):
         asr.serve(recognizer, on_ready=pytest.fail, **{"port": 0, **keywords})
+
+
+def test_an_ngram_is_read_at_the_start_and_no_client_can_name_another(
+    recognizer, samples, arpa_file
+):
+    path, answers = samples[0].clip.path, []
+    lm, other = (arpa_file([samples[0].text.split()], name=name) for name in ("a.arpa", "b.arpa"))
+    other.write_text("Reading this would fail the request.")
+    options = {"lm": lm, "insertion_bonus": -200}
+    expected = recognizer.transcribe(path, **options).text
+
+    def ask(server):
+        try:
+            lm.unlink()
+            with openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused") as client:
+                create = client.audio.transcriptions.create
+                return create(model="", file=path, extra_body={"lm": str(other)}).text
+        finally:
+            server.stop()
+
+    with ThreadPoolExecutor(1) as pool:
+        asr.serve(
+            recognizer, port=0, on_ready=lambda s: answers.append(pool.submit(ask, s)), **options
+        )
+    assert answers[0].result() == expected != recognizer.transcribe(path).text
+
+
+def test_an_ngram_for_transcripts_has_no_say_in_translations():
+    settings = Settings("mine", options={"lm": "de.arpa", "lm_weight": 1, "task": "transcribe"})
+    assert settings.options_for("transcribe") == settings.options
+    assert settings.options_for("translate") == {"task": "translate"}
