@@ -153,8 +153,8 @@ class Beams:
         self.lengths = lengths[lineage]
         self.tokens = torch.cat([self.tokens[lineage], tokens[..., None]], dim=2)
         self.ended = tokens == self.end
-        for scorer in self.followers:
-            scorer.extend(parents, tokens)
+        for follower in self.followers:
+            follower.extend(parents, tokens)
 
     def finished(self, stops_loops: bool) -> list[bool]:
         """Which utterances to take out now. Asking waits for a GPU, so it is not done each step."""
@@ -198,8 +198,8 @@ class Beams:
         for name, value in vars(self).items():
             if isinstance(value, Tensor):
                 setattr(self, name, value[kept])
-        for scorer in self.followers:
-            scorer.select_utterances(indices)
+        for follower in self.followers:
+            follower.select_utterances(indices)
 
     def _closed(self) -> Tensor:
         """Beams that take no more tokens: they have ended, or hold nothing that is possible."""

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from asr.search.beam import SearchOptions
 from asr.text.language_model import LanguageModel, Prefix
-from asr.text.ngram import END, UNKNOWN, NgramModel
+from asr.text.ngram import END, UNKNOWN, Indices, NgramModel
 from asr.text.tokenizer import Tokenizer
 
 # A beam's text is read with so many next tokens, if they are this near the best in log probability.
@@ -35,7 +35,7 @@ class NgramScorer:
         self.symbols = np.array([model.indices.get(piece, UNKNOWN) for piece in pieces])
         self.bonuses = np.full(len(pieces), options.insertion_bonus, np.float32)
         self.symbols[end], self.bonuses[end] = END, 0
-        self.states = np.full((utterances, options.beams), model.start_state)
+        self.states: Indices = np.full((utterances, options.beams), model.start_state)
         self.totals = np.zeros(self.states.shape, np.float32)
 
     def scores(self, written: Tensor) -> Tensor:
@@ -50,9 +50,8 @@ class NgramScorer:
         utterances = np.arange(len(beams))[:, None]
         self.totals = self.candidates[utterances, beams, chosen]
         states = self.states[utterances, beams].ravel()
-        self.states = self.model.advance(states, self.symbols[chosen].ravel())[1].reshape(
-            beams.shape
-        )
+        _, following = self.model.advance(states, self.symbols[chosen].ravel())
+        self.states = following.reshape(beams.shape)
 
     def select_utterances(self, indices: list[int]) -> None:
         self.states, self.totals = self.states[indices], self.totals[indices]
@@ -125,4 +124,4 @@ class TextScorer:
 
     def _score(self, prefix: Prefix) -> float:
         options = self.options
-        return options.lm_weight * prefix.log_prob + options.insertion_bonus * prefix.count
+        return options.lm_weight * prefix.log_prob + options.insertion_bonus * prefix.length

@@ -111,8 +111,8 @@ class TransducerBeams:
             self.text[writing], self.state[writing] = self.head.predict(
                 tokens[writing], self.state[writing]
             )
-        for scorer in self.followers:
-            scorer.extend(parents, tokens)
+        for follower in self.followers:
+            follower.extend(parents, tokens)
 
     def n_best(self, indices: list[int]) -> dict[int, list[Hypothesis]]:
         """The lists at these indices of the batch, by utterance."""
@@ -134,8 +134,8 @@ class TransducerBeams:
         for name, value in vars(self).items():
             if isinstance(value, Tensor) and name not in ("projected", "durations"):
                 setattr(self, name, value[kept])
-        for scorer in self.followers:
-            scorer.select_utterances(indices)
+        for follower in self.followers:
+            follower.select_utterances(indices)
 
     def _advances(self, tokens: Tensor, durations: Tensor, stays: Tensor) -> Tensor:
         """A blank always moves on, and so does the last token that one frame may have."""

@@ -38,10 +38,10 @@ class Prefix(NamedTuple):
     state: int  # The n-gram model's
     pending: str = ""  # The end of the text, which is not yet in that state
     log_prob: float = 0.0
-    count: int = 0  # Of its words, or its characters
+    length: int = 0  # In words, or in characters
 
-    def plus(self, log_prob: float, count: int, pending: str = "") -> "Prefix":
-        return Prefix(self.state, pending, self.log_prob + log_prob, self.count + count)
+    def plus(self, log_prob: float, length: int, pending: str = "") -> "Prefix":
+        return Prefix(self.state, pending, self.log_prob + log_prob, self.length + length)
 
 
 class LanguageModel:
@@ -74,9 +74,9 @@ class LanguageModel:
     def ended(self, prefix: Prefix) -> Prefix:
         raise NotImplementedError
 
-    def _after(self, prefix: Prefix, forms: Sequence[int], count: int = 1) -> Prefix:
+    def _after(self, prefix: Prefix, forms: Sequence[int], length: int = 1) -> Prefix:
         log_prob, state = max(self.ngram.step(prefix.state, symbol) for symbol in forms)
-        return Prefix(state, "", prefix.log_prob + log_prob, prefix.count + count)
+        return Prefix(state, "", prefix.log_prob + log_prob, prefix.length + length)
 
 
 class CharacterNgram(LanguageModel):
@@ -94,7 +94,7 @@ class CharacterNgram(LanguageModel):
             if character in self.forms or _is_letter(character):
                 forms = self.forms.get(character, self.unknown)
                 prefix = _likeliest([self._after(way, forms) for way in self._spaced(prefix)])
-            elif character.isspace() and prefix.count:
+            elif character.isspace() and prefix.length:
                 prefix = prefix._replace(pending=" ")
             else:
                 prefix = prefix._replace(pending=prefix.pending or self.MAYBE_SPACE)
@@ -162,7 +162,7 @@ class WordNgram(LanguageModel):
         for end in reversed(ends):
             if forms := self.forms.get(word := self._spelled(text[:end])):
                 return self._after(prefix, forms)._replace(
-                    pending=text[end:], count=prefix.count + any(map(_is_letter, word))
+                    pending=text[end:], length=prefix.length + any(map(_is_letter, word))
                 )
         # If apostrophes are part of the spelling, one is no free way to join two words.
         is_elision = text[0] == "'" and "'" in self.alphabet and text[1:2].isalpha()

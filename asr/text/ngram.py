@@ -23,6 +23,7 @@ NEVER = -99 * np.log(10)  # ARPA's log probability for <s>, which is only ever a
 # Of n-grams seen 0, 1, 2 and more times, where the text is too little to estimate discounts from
 FALLBACK_DISCOUNTS = (0.0, 0.5, 1.0, 1.5)
 LEAST_DISCOUNT = 0.05  # Any less would all but rule out what the text happens to lack.
+STORED_ARRAYS = ("keys", "log_probs", "backoffs")
 
 
 class NgramModel:
@@ -113,7 +114,7 @@ class NgramModel:
         return float(np.exp(-total / max(count, 1)))
 
     def save(self, path: Path) -> None:
-        arrays = {"keys": self.keys, "log_probs": self.log_probs, "backoffs": self.backoffs}
+        arrays = {name: getattr(self, name) for name in STORED_ARRAYS}
         with atomic.replacing(path) as draft:
             draft.write_bytes(safetensors.numpy.save(arrays, {"symbols": json.dumps(self.symbols)}))
 
@@ -122,7 +123,7 @@ class NgramModel:
         try:
             with safetensors.safe_open(path, "numpy") as file:
                 symbols = json.loads(file.metadata()["symbols"])
-                keys, log_probs, backoffs = map(file.get_tensor, ("keys", "log_probs", "backoffs"))
+                keys, log_probs, backoffs = map(file.get_tensor, STORED_ARRAYS)
             _check_trie(symbols, keys, log_probs, backoffs)
             return cls(symbols, keys, log_probs, backoffs)
         except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:

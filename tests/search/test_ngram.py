@@ -46,7 +46,7 @@ def ngram_score(model, tokens, options):
 
 def text_score(model, tokens, options):
     ended = model.ended(model.extended(model.start, "".join(TOKENIZER.pieces(tokens))))
-    return options.lm_weight * ended.log_prob + options.insertion_bonus * ended.count
+    return options.lm_weight * ended.log_prob + options.insertion_bonus * ended.length
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

@@ -48,7 +48,7 @@ def log_prob(model, symbols):
 def test_case_punctuation_and_the_cuts_between_tokens_do_not_matter(words, text, symbols):
     for pieces in ([text], text):
         assert read(words, *pieces).log_prob == log_prob(words, symbols.split())
-        assert read(words, *pieces).count == len(symbols.split())
+        assert read(words, *pieces).length == len(symbols.split())
 
 
 def test_a_word_takes_the_case_that_fits_its_context(arpa_file):
