@@ -15,10 +15,10 @@ from asr.families.base import PaddingMode, SpeechModel
 from asr.text.normalize import HAN, KANA
 from asr.text.words import has_letters
 from asr.transcription.batching import in_batches
-from asr.transcription.decoding import DecodingRequest, force_align
+from asr.transcription.decoding import DecodingRequest, encode
 from asr.transcription.options import Options
 from asr.transcription.recognizer import Recognizer
-from asr.transcription.timestamps import timed_words
+from asr.transcription.timestamps import Timing, timed_words
 from asr.transcription.transcript import Word
 from asr.vad.frames import FRAME_LENGTH, FRAME_SECONDS, frames_in
 from asr.vad.windows import Window
@@ -75,7 +75,7 @@ class ForcedAligner:
         while pool := list(islice(waiting, POOL_PIECES)):
             requests = [self._request(piece, window, padding) for piece, window in pool]
             with self.recognizer.running():
-                timings = in_batches(force_align, self.model, requests)
+                timings = in_batches(_force_align, self.model, requests)
             for (piece, window), request, timing in zip(pool, requests, timings, strict=True):
                 words = timed_words(self.model.tokenizer.pieces(request.tokens), timing, window)
                 self._assign_times(piece, words, window)
@@ -112,6 +112,17 @@ class ForcedAligner:
         )
         probabilities = np.repeat([word.probability for word in words], np.diff(written.offsets))
         self.probabilities[piece.words] = given.word_sums(probabilities) / counts.clip(1)
+
+
+def _force_align(
+    model: SpeechModel, requests: Sequence[DecodingRequest], options: Options
+) -> list[Timing]:
+    """When the tokens of the requests' known texts are spoken."""
+    return encode(model, requests, options).time_known(
+        [list(request.tokens) for request in requests],
+        [request.options.language for request in requests],
+        [request.window.seconds for request in requests],
+    )
 
 
 def _spellings(model: SpeechModel, text: Text, options: Options) -> list[str]:

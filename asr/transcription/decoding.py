@@ -186,39 +186,38 @@ def _identified(batch: "EncodedBatch", requests: Sequence[DecodingRequest]) -> l
     ]
 
 
-def force_align(
-    model: SpeechModel, requests: Sequence[DecodingRequest], options: Options
-) -> list[Timing]:
-    """When the tokens of the requests' known texts are spoken."""
-    return encode(model, requests, options).time_known(
-        [list(request.tokens) for request in requests],
-        [request.options.language for request in requests],
-        [request.window.seconds for request in requests],
-    )
-
-
 def encode(
-    model: SpeechModel, requests: Sequence[DecodingRequest], options: Options
+    model: SpeechModel,
+    requests: Sequence[DecodingRequest],
+    options: Options,
+    *,
+    keeps_output: bool = False,
 ) -> "EncodedBatch":
     clips = [
         request.window.samples if request.exact else request.window.levelled()
         for request in requests
     ]
-    return EncodedBatch(
-        model, model.features(clips, [request.padding for request in requests]), options
-    )
+    features = model.features(clips, [request.padding for request in requests])
+    return EncodedBatch(model, features, options, keeps_output=keeps_output)
 
 
 class EncodedBatch:
     """The encoder's output for a batch, and all that the model's heads can say about it."""
 
-    def __init__(self, model: SpeechModel, features: Features, options: Options) -> None:
+    def __init__(
+        self,
+        model: SpeechModel,
+        features: Features,
+        options: Options,
+        *,
+        keeps_output: bool = False,
+    ) -> None:
         self.model, self.options, self.device = model, options, model.device
         self.decoder, self.tokenizer = model.network.decoder, model.tokenizer
         self.transducer = model.network.transducer
         detectable = self.tokenizer.language_tokens
         self.language_codes = list(options.languages or detectable) if detectable else []
-        self.lengths, self.state, self.output = model.encode(features)
+        self.lengths, self.state, self.output = model.encode(features, keeps_output=keeps_output)
 
     def detect_language(self) -> list[LanguageScores]:
         rows = self.language_log_probs().tolist()
