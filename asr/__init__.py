@@ -14,6 +14,8 @@ __all__ = [
     "ErrorRate",
     "Evaluation",
     "FileResult",
+    "LiveSession",
+    "LiveUpdate",
     "PreparedCorpus",
     "Progress",
     "Recognizer",
@@ -66,6 +68,7 @@ _HOMES = {
     "asr.preparation": ["PreparedCorpus", "prepare"],
     "asr.training.config": ["read_settings"],
     "asr.training.train": ["train"],
+    "asr.transcription.live": ["LiveSession", "LiveUpdate"],
     "asr.transcription.recognizer": ["Recognizer", "load"],
     "asr.transcription.transcript": [
         "Alternative",
@@ -98,6 +101,7 @@ if TYPE_CHECKING:
     from asr.server.serving import serve
     from asr.training.config import read_settings
     from asr.training.train import train
+    from asr.transcription.live import LiveSession, LiveUpdate
     from asr.transcription.recognizer import Recognizer, load
     from asr.transcription.transcript import Alternative, Segment, Span, Transcript, Update, Word
 else:  # A type checker that saw `__getattr__` would accept any misspelled name.

@@ -56,6 +56,13 @@ def clips(samples):
 
 
 @pytest.fixture(scope="session")
+def three_utterances(clips):
+    """With a pause after each but the last, and exact in 16 bits."""
+    joined = np.concatenate([np.pad(clip, (24_000, 0)) for clip in clips[:3]])
+    return np.round(joined * 32767).astype(np.float32) / 32768
+
+
+@pytest.fixture(scope="session")
 def corpora():
     if "ASR_CORPORA" not in os.environ:
         pytest.skip("ASR_CORPORA does not name a folder of real speech")

@@ -127,14 +127,14 @@ def _waveform(source: Any, rate: Any) -> Waveform:
     if not isinstance(rate, Real):
         raise AudioError(f"the sample rate must be a number of hertz, not {rate!r}")
     check_sample_rate(float(rate), "the samples")
-    samples = _by_channel(_as_array(source))
+    samples = _by_channel(as_array(source))
     peak = max(-float(samples.min(initial=0)), float(samples.max(initial=0)))
     if not np.isfinite(peak):
         raise AudioError("the samples hold NaN or infinite values")
     return Waveform(samples, round(float(rate)), full_scale(samples.dtype, peak))
 
 
-def _as_array(source: Any) -> NDArray[np.number]:
+def as_array(source: Any) -> NDArray[np.number]:
     if hasattr(source, "detach"):  # A torch tensor. NumPy has no bfloat16.
         source = source.detach().cpu()
         source = source.float() if source.is_floating_point() else source

@@ -1,6 +1,6 @@
 """From a recording's samples to the first request for each of its windows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 
@@ -37,16 +37,34 @@ def plan_requests(
     else:
         windows = _windows(model, chain(head, blocks), options, seconds, exact)
     is_one_word = seconds <= ONE_WORD_SECONDS
-    for window in windows:
-        if window.seconds >= SHORTEST_SECONDS and np.ptp(window.samples) > SILENCE_PEAK:
-            yield DecodingRequest(
-                window,
-                options,
-                "full" if exact else "sampled",
-                fits and exact,
-                channel,
-                is_one_word,
-            )
+    for window in filter(_has_sound, windows):
+        yield DecodingRequest(
+            window, options, "full" if exact else "sampled", fits and exact, channel, is_one_word
+        )
+
+
+def plan_utterance(
+    model: SpeechModel, utterance: Window, options: Options, *, exact: bool
+) -> list[DecodingRequest]:
+    """The same for what the endpointer of a live stream has found."""
+    windows = _readable(model, [utterance], options, is_long=True)
+    return [
+        DecodingRequest(window, options, "full" if exact else "sampled")
+        for window in filter(_has_sound, _screened(model, windows) if options.vad else windows)
+    ]
+
+
+def vad_options(options: Options, usual: VadOptions) -> VadOptions:
+    given = {
+        "threshold": options.vad_threshold,
+        "min_silence_seconds": options.vad_min_silence,
+        "speech_pad_seconds": options.vad_speech_pad,
+    }
+    return replace(usual, **{name: value for name, value in given.items() if value is not None})
+
+
+def _has_sound(window: Window) -> bool:
+    return window.seconds >= SHORTEST_SECONDS and bool(np.ptp(window.samples) > SILENCE_PEAK)
 
 
 def _windows(
@@ -56,29 +74,31 @@ def _windows(
     is_long = seconds > model.window_seconds
     screens = options.vad and (is_long or seconds > ONE_WORD_SECONDS)
     find = chunking.find_speech if screens else chunking.all_as_speech
-    pieces = find(blocks, _vad_options(options, is_long))
+    usual = DEFAULT_VAD if is_long else replace(DEFAULT_VAD, speech_pad_seconds=CLIP_PAD_SECONDS)
+    pieces = find(blocks, vad_options(options, usual))
     is_shortened = is_long and not exact
     windows = chunking.pack(
         pieces, model.quick_window_seconds if is_shortened else model.window_seconds
     )
+    windows = _readable(model, windows, options, is_long)
+    if screens:
+        return _screened(model, windows)
+    return (window for window in windows if not options.vad or window.speech_seconds)
+
+
+def _readable(
+    model: SpeechModel, windows: Iterable[Window], options: Options, is_long: bool
+) -> Iterator[Window]:
     if is_long and model.reads_utterances:
         windows = (
             part for window in windows for part in chunking.utterances(window, model.window_seconds)
         )
     if translates_utterances(model, options) or options.n_best > 1:
         windows = (window.without_overlap() for window in windows)
-    if not screens:
-        return (window for window in windows if not options.vad or window.speech_seconds)
+    return iter(windows)
+
+
+def _screened(model: SpeechModel, windows: Iterable[Window]) -> Iterator[Window]:
     if model.tokenizer.no_speech is None:  # It would write text for anything that reached it.
         windows = filter(needs_no_check, windows)
     return (window for window in windows if not is_false_alarm(window))
-
-
-def _vad_options(options: Options, is_long: bool) -> VadOptions:
-    usual = DEFAULT_VAD if is_long else replace(DEFAULT_VAD, speech_pad_seconds=CLIP_PAD_SECONDS)
-    given = {
-        "threshold": options.vad_threshold,
-        "min_silence_seconds": options.vad_min_silence,
-        "speech_pad_seconds": options.vad_speech_pad,
-    }
-    return replace(usual, **{name: value for name, value in given.items() if value is not None})

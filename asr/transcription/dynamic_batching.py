@@ -28,7 +28,7 @@ from asr.audio import (
     stream_audio,
 )
 from asr.errors import AudioError
-from asr.transcription.jobs import Chunk, Job
+from asr.transcription.jobs import Chunk, Job, UtteranceJob
 from asr.transcription.options import Options
 from asr.transcription.recognizer import POOL_SECONDS, Recognizer
 from asr.transcription.transcript import Update
@@ -87,29 +87,33 @@ class Engine:
 
     async def _checked(self, recording: Recording) -> tuple[AudioSource, float]:
         """A header or a seek gives a quick refusal, but only the samples can be believed."""
-        too_long = await self._read(_lasts_beyond, recording, self.max_seconds)
+        too_long = await self.read(_lasts_beyond, recording, self.max_seconds)
         blocks, sample_count = stream_audio(recording), 0
         while not too_long:
-            samples = await self._read(_next_samples, blocks)
+            samples = await self.read(_next_samples, blocks)
             sample_count += len(samples)
             too_long = sample_count > self.max_seconds * SAMPLE_RATE
             if not too_long and len(samples) < CHECK_SECONDS * SAMPLE_RATE:
                 is_whole = len(samples) == sample_count
                 # These samples are mixed down, and a call needs its channels apart.
-                will_do = is_whole and len(await self._read(speaker_channels, recording)) == 1
+                will_do = is_whole and len(await self.read(speaker_channels, recording)) == 1
                 return samples if will_do else recording, sample_count / SAMPLE_RATE
         minutes = self.max_seconds / 60
         raise TooLongError(f"{recording}: is over this server's limit of {minutes:g} minutes")
 
     async def _updates(self, job: Job) -> AsyncIterator[Update]:
         while not job.is_read:
-            chunk = await self._read(job.next_chunk)
-            update = await asyncio.wrap_future(self.batcher.submit(chunk))
+            chunk = await self.read(job.next_chunk)
+            update = await self.decode(chunk)
             if update.error:
                 raise update.error
             yield update
 
-    async def _read(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    async def decode(self, chunk: Chunk) -> Update:
+        return await asyncio.wrap_future(self.batcher.submit(chunk))
+
+    async def read(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Run it on a reader's thread."""
         return await asyncio.wrap_future(self._readers.submit(function, *arguments))
 
 
@@ -123,6 +127,7 @@ class Batcher:
     """Batches of chunks that finish a request alternate with batches of those that do not.
 
     So a short request waits for at most one batch of long ones, and a long one is never shut out.
+    Live streams have batches of their own, one after each of the others.
     """
 
     def __init__(self, recognizer: Recognizer) -> None:
@@ -132,7 +137,7 @@ class Batcher:
         self._waiting: list[_Queued] = []
         self._changed = threading.Condition()
         self._is_stopped = False
-        self._was_finishing = False
+        self._was_finishing = self._was_live = False
 
     def submit(self, chunk: Chunk) -> Future[Update]:
         """A job submits one chunk at a time. Cancelling the future withdraws it."""
@@ -171,12 +176,8 @@ class Batcher:
 
     def _next_batch(self) -> list[_Queued]:
         with self._changed:
-            finishing = [queued for queued in self._waiting if queued.chunk.last]
-            long = [queued for queued in self._waiting if not queued.chunk.last]
-            self._was_finishing = not long or (bool(finishing) and not self._was_finishing)
             batch, seconds = [], 0.0
-            long = long[: LONG_CHUNKS_IN_A_BATCH[self._device]]
-            for queued in finishing if self._was_finishing else long:
+            for queued in self._next_in_turn():
                 self._waiting.remove(queued)
                 if queued.update.set_running_or_notify_cancel():
                     batch.append(queued)
@@ -184,6 +185,17 @@ class Batcher:
                 if seconds >= POOL_SECONDS[self._device]:
                     break
             return batch
+
+    def _next_in_turn(self) -> list[_Queued]:
+        live = [queued for queued in self._waiting if isinstance(queued.chunk.job, UtteranceJob)]
+        files = [queued for queued in self._waiting if queued not in live]
+        self._was_live = not files or (bool(live) and not self._was_live)
+        if self._was_live:
+            return live
+        finishing = [queued for queued in files if queued.chunk.last]
+        long = [queued for queued in files if not queued.chunk.last]
+        self._was_finishing = not long or (bool(finishing) and not self._was_finishing)
+        return finishing if self._was_finishing else long[: LONG_CHUNKS_IN_A_BATCH[self._device]]
 
     def _decode(self, chunks: list[Chunk]) -> list[Update | Exception]:
         """If a batch fails, each chunk is tried alone, so that only the one at fault fails."""

@@ -55,9 +55,10 @@ BLOCK_SAMPLES = 10 * SAMPLE_RATE
 class Chunk:
     """The next few minutes of a job's speech. Until it is accepted, the job is as it was."""
 
-    job: "Job"
+    job: "BaseJob"
     requests: list[DecodingRequest]
     last: bool
+    is_partial: bool = False  # Of an utterance that goes on, so that no fault is worth a retry
     prior: LanguagePrior = field(default_factory=LanguagePrior)
     results: list[DecodingResult] = field(default_factory=list)
 
@@ -75,47 +76,26 @@ class _Channel:
     reached: float = 0.0  # The end of its last segment
 
 
-class Job:
-    def __init__(
-        self,
-        model: SpeechModel,
-        source: AudioSource,
-        options: Options,
-        *,
-        exact: bool,
-        index: int = 0,
-        chunk_seconds: float = CHUNK_SECONDS,
-        diarization: Diarization | None = None,
-    ) -> None:
-        self.model, self.options, self.exact, self.index = model, options, exact, index
-        self.chunk_seconds = chunk_seconds
+class BaseJob:
+    """Makes segments and a transcript of the results of its chunks."""
+
+    def __init__(self, model: SpeechModel, options: Options, index: int = 0) -> None:
+        self.model, self.options, self.index = model, options, index
         self.prior = LanguagePrior()
         self.script = options.script
         self.segments: list[Segment] = []
         self.missing: list[Span] = []
         self.doubtful: list[Span] = []
         self.error: AsrError | None = None
-        self.is_read = False
         self._channels: list[_Channel] = []
         self._name = ""
         self._foreign: set[str | None] = set()  # The languages that have been warned of
         self._turns: SpeakerTurns | None = None
         self._held: list[Segment] = []  # Until the other channel has caught up with them
-        self._requests = self._plan(source, diarization)
 
     @property
     def seconds_read(self) -> float:
         return max((channel.sample_count for channel in self._channels), default=0) / SAMPLE_RATE
-
-    def next_chunk(self) -> Chunk:
-        requests, seconds, start = [], 0.0, self.seconds_read
-        for request in self._requests:
-            requests.append(request)
-            seconds += request.window.seconds
-            if max(seconds, (self.seconds_read - start) * SPARSE_SHARE) >= self.chunk_seconds:
-                return Chunk(self, requests, last=False)
-        self.is_read = True
-        return Chunk(self, requests, last=True)
 
     def accept(self, chunk: Chunk) -> Update:
         """Take in the results of the next chunk."""
@@ -140,38 +120,6 @@ class Job:
         has_text = self.error is None or isinstance(self.error, DamagedAudioError)
         transcript = self._transcript() if has_text else None
         return Update(self.index, self.seconds_read, segments, transcript, self.error)
-
-    def _plan(
-        self, source: AudioSource, diarization: Diarization | None
-    ) -> Iterator[DecodingRequest]:
-        """The first request for each window, in the order of their starts."""
-        options = self.options
-        try:
-            recording = open_source(
-                source, sample_rate=options.sample_rate, track=options.audio_track
-            )
-            self._name = str(recording)
-            self._turns = diarization.of(recording) if diarization else None
-            sides = [recording] if options.mix_channels else speaker_channels(recording)
-        except AsrError as error:
-            self.error = error
-            return
-        self._channels = [_Channel(name) for name in (CHANNEL_SPEAKERS if sides[1:] else [None])]
-        plans = [
-            plan_requests(self.model, self._read(side, index), options, index, exact=self.exact)
-            for index, side in enumerate(sides)
-        ]
-        yield from heapq.merge(*plans, key=lambda request: request.window.start)
-
-    def _read(self, source: AudioSource, channel: int) -> Iterator[Samples]:
-        try:
-            for block in stream_audio(source):
-                for start in range(0, len(block), BLOCK_SAMPLES):  # An array may come all at once.
-                    part = block[start : start + BLOCK_SAMPLES]
-                    self._channels[channel].sample_count += len(part)
-                    yield part
-        except AudioError as error:
-            self.error = error
 
     def _add(self, result: DecodingResult) -> None:
         window, channel = result.request.window, self._channels[result.request.channel]
@@ -262,6 +210,82 @@ class Job:
             doubtful=doubtful,
             is_translation=self.options.task == "translate",
         )
+
+
+class Job(BaseJob):
+    """Reads its chunks from a source."""
+
+    def __init__(
+        self,
+        model: SpeechModel,
+        source: AudioSource,
+        options: Options,
+        *,
+        exact: bool,
+        index: int = 0,
+        chunk_seconds: float = CHUNK_SECONDS,
+        diarization: Diarization | None = None,
+    ) -> None:
+        super().__init__(model, options, index)
+        self.exact, self.chunk_seconds = exact, chunk_seconds
+        self.is_read = False
+        self._requests = self._plan(source, diarization)
+
+    def next_chunk(self) -> Chunk:
+        requests, seconds, start = [], 0.0, self.seconds_read
+        for request in self._requests:
+            requests.append(request)
+            seconds += request.window.seconds
+            if max(seconds, (self.seconds_read - start) * SPARSE_SHARE) >= self.chunk_seconds:
+                return Chunk(self, requests, last=False)
+        self.is_read = True
+        return Chunk(self, requests, last=True)
+
+    def _plan(
+        self, source: AudioSource, diarization: Diarization | None
+    ) -> Iterator[DecodingRequest]:
+        """The first request for each window, in the order of their starts."""
+        options = self.options
+        try:
+            recording = open_source(
+                source, sample_rate=options.sample_rate, track=options.audio_track
+            )
+            self._name = str(recording)
+            self._turns = diarization.of(recording) if diarization else None
+            sides = [recording] if options.mix_channels else speaker_channels(recording)
+        except AsrError as error:
+            self.error = error
+            return
+        self._channels = [_Channel(name) for name in (CHANNEL_SPEAKERS if sides[1:] else [None])]
+        plans = [
+            plan_requests(self.model, self._read(side, index), options, index, exact=self.exact)
+            for index, side in enumerate(sides)
+        ]
+        yield from heapq.merge(*plans, key=lambda request: request.window.start)
+
+    def _read(self, source: AudioSource, channel: int) -> Iterator[Samples]:
+        try:
+            for block in stream_audio(source):
+                for start in range(0, len(block), BLOCK_SAMPLES):  # An array may come all at once.
+                    part = block[start : start + BLOCK_SAMPLES]
+                    self._channels[channel].sample_count += len(part)
+                    yield part
+        except AudioError as error:
+            self.error = error
+
+
+class UtteranceJob(BaseJob):
+    """One utterance of a live stream. It takes over the language, script and time of the last."""
+
+    def __init__(
+        self, model: SpeechModel, options: Options, previous: "UtteranceJob | None"
+    ) -> None:
+        super().__init__(model, options)
+        self._name, self._channels = "the stream", [_Channel(None)]
+        if previous:
+            self.prior, self._foreign = previous.prior, previous._foreign
+            self.script = options.script or previous.script
+            self._channels[0].reached = previous._channels[0].reached
 
 
 def _span(window: Window, frames: Sequence[int]) -> Span:

@@ -26,7 +26,8 @@ from asr.transcription.decoding import DecodingRequest, DecodingResult, decode
 from asr.transcription.fallback import fall_back
 from asr.transcription.jobs import Chunk, Job
 from asr.transcription.languages import split_by_language
-from asr.transcription.options import Options, resolve_options, takes_options
+from asr.transcription.live import PARTIAL_SECONDS, LiveSession
+from asr.transcription.options import Options, resolve_options, shows_options, takes_options
 from asr.transcription.routing import Router
 from asr.transcription.speakers import Diarization
 from asr.transcription.transcript import Segment, Transcript, Update
@@ -131,6 +132,25 @@ class Recognizer:
             is_for_one = isinstance(sources, Sized) and len(sources) == 1
             diarization = Diarization(resolved.speakers, is_for_one=is_for_one)
         return self._updates(sources, resolved, diarization)
+
+    @shows_options
+    def listen(
+        self, *, partial_seconds: float | None = PARTIAL_SECONDS, **options: Any
+    ) -> LiveSession:
+        """A session that is fed samples as they come, and gives text while it is spoken.
+
+        An utterance is decoded for partial text every `partial_seconds`, or with None only once.
+        It ends at a pause of `vad_min_silence`, which is here 0.7 by default.
+        """
+        resolved = resolve_options(self.model, options)
+        session = LiveSession(self, resolved, partial_seconds)
+        self.preload(resolved)
+        return session
+
+    def preload(self, options: Options) -> None:
+        """Load the model likeliest to be needed, which would hold the first speech up."""
+        with self.running():
+            self.writer(options.language or "en", options.task)
 
     def encode(self, source: AudioSource, *, sample_rate: int | None = None) -> Tensor:
         """The encoder's output, (frames, width) in float32, with a frame every `frame_seconds`.
@@ -244,11 +264,23 @@ def _decode(model: SpeechModel, waiting: list[tuple[Chunk, DecodingRequest]]) ->
         splits = split_by_language(model, [(result, chunk.prior) for chunk, result in results])
         waiting = []
         for (chunk, result), parts in zip(results, splits, strict=True):
-            for part in parts or fall_back(model, result, chunk.prior):
+            for part in parts or _next_steps(model, result, chunk):
                 if isinstance(part, DecodingResult):
                     chunk.results.append(part)
                 else:
                     waiting.append((chunk, part))
+
+
+def _next_steps(
+    model: SpeechModel, result: DecodingResult, chunk: Chunk
+) -> Sequence[DecodingResult | DecodingRequest]:
+    """A partial result is decoded again only if it is in the wrong language."""
+    parts = fall_back(model, result, chunk.prior)
+    is_retried = any(
+        isinstance(part, DecodingRequest) and part.options.language == result.language
+        for part in parts
+    )
+    return [result] if chunk.is_partial and is_retried else parts
 
 
 def _take_back(router: Router, chunks: Sequence[Chunk]) -> list[tuple[Chunk, DecodingRequest]]:

@@ -86,12 +86,12 @@ def utterances(window: Window, window_seconds: float) -> Iterator[Window]:
 
 def _kept_pieces(window: Window, start: int, stop: int) -> Iterator[Window]:
     if start < stop:
-        for first, last in start + runs(_worth_keeping(window)[start:stop]):
+        for first, last in start + runs(worth_keeping(window)[start:stop]):
             piece = window[first:last]
             yield replace(piece, samples=piece.samples.copy())  # A view would hold on to the rest.
 
 
-def _worth_keeping(window: Window) -> NDArray[np.bool_]:
+def worth_keeping(window: Window) -> NDArray[np.bool_]:
     speech, options = window.speech, window.options
     syllable = min(len(speech), SYLLABLE_FRAMES)
     onsets = sums_around(speech, SYLLABLE_FRAMES) >= options.onset_threshold * syllable

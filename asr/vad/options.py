@@ -59,3 +59,5 @@ class VadOptions:
 
 
 DEFAULT_VAD = VadOptions()
+# In a live stream the shortest pause ends an utterance. Less gives text sooner, with less context.
+LIVE_VAD = VadOptions(min_silence_seconds=0.7)

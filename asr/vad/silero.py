@@ -28,6 +28,8 @@ SHORT_MEMORY_FRAMES, WARM_UP_FRAMES = 32, 4
 START_FRAMES, GO_ON_FRAMES, CARRY_FRAMES = 4, 3, 94
 # Sound with no louder peak within these frames is turned up, to a level that the models know.
 FAINT_PEAK, LEVEL_FRAMES, MOST_GAIN = 0.1, 31, 40
+# A live stream is read this many samples at a time, so that one step warms a short memory up.
+STEP_LENGTH = WARM_UP_FRAMES * FRAME_LENGTH
 
 
 class Carry(NamedTuple):
@@ -63,6 +65,16 @@ class VoiceDetector(nn.Module):
         The frames come in whole runs of `SHORT_MEMORY_FRAMES`.
         There are two opinions, (2, frames): with the memory in `state`, and with a short one.
         """
+        steps = self.embed(samples)
+        long, state = self.memory(steps, state)
+        padded = F.pad(steps[:, 0], (0, 0, WARM_UP_FRAMES, 0))
+        pieces = padded.unfold(0, WARM_UP_FRAMES + SHORT_MEMORY_FRAMES, SHORT_MEMORY_FRAMES)
+        short, _ = self.memory(pieces.permute(2, 0, 1))
+        both = long[:, 0], short[WARM_UP_FRAMES:].transpose(0, 1).flatten(0, 1)
+        return self.probabilities(torch.stack(both)), state
+
+    def embed(self, samples: Tensor) -> Tensor:
+        """What the memory reads of each frame: (frames, 1, channels)."""
         frames = samples.unfold(0, MARGIN + FRAME_LENGTH, FRAME_LENGTH)
         frames = F.pad(frames, (0, MARGIN), mode="reflect")
         spectra = torch.fft.rfft(frames.unfold(1, 256, 128) * self.window)
@@ -72,12 +84,50 @@ class VoiceDetector(nn.Module):
             padded = F.pad(steps, (0, 0, 1, 1)).flatten(1)
             triples = padded.unfold(1, 3 * channels, stride * channels).contiguous()
             steps = F.linear(triples, weight, bias).relu_()
-        long, state = self.memory(steps, state)
-        padded = F.pad(steps[:, 0], (0, 0, WARM_UP_FRAMES, 0))
-        pieces = padded.unfold(0, WARM_UP_FRAMES + SHORT_MEMORY_FRAMES, SHORT_MEMORY_FRAMES)
-        short, _ = self.memory(pieces.permute(2, 0, 1))
-        both = long[:, 0], short[WARM_UP_FRAMES:].transpose(0, 1).flatten(0, 1)
-        return F.linear(torch.stack(both).relu(), *self.output).sigmoid()[:, :, 0], state
+        return steps
+
+    def probabilities(self, hidden: Tensor) -> Tensor:
+        return F.linear(hidden.relu(), *self.output).sigmoid()[..., 0]
+
+
+class CausalDetector:
+    """`detect` for a live stream, in which the level and the offset are known only of the past."""
+
+    def __init__(self) -> None:
+        self._recent = np.zeros(MARGIN, np.float32)
+        self._frames = 0
+        # The LSTM's hidden and cell states, for the long memory, the short one and its successor
+        self._state = torch.zeros(2, 1, 3, _detector().memory.hidden_size)
+        self._open_run = np.zeros((2, 0), np.float32)  # Both opinions of speech that goes on
+        self._carry = Carry()
+
+    def step(self, samples: Floats, options: VadOptions) -> Floats:
+        """The probability of speech in each frame of the next `STEP_LENGTH` samples."""
+        recent = np.concatenate([self._recent, samples])
+        self._recent = recent[-(MARGIN + LEVEL_FRAMES * FRAME_LENGTH) :]
+        centred = recent - recent.mean()
+        heard = centred[-(MARGIN + STEP_LENGTH) :] * gain_for(np.abs(centred).max(keepdims=True))
+        new = _rescaled(self._opinions(torch.from_numpy(heard)), options.threshold)
+        both = np.concatenate([self._open_run, new], axis=1)
+        probabilities, _ = _combined(both[0], both[1], self._carry, options)
+        quiet = np.flatnonzero(both.max(0) <= options.run_threshold)
+        settled = quiet[-1] + 1 if len(quiet) else 0
+        if both.shape[1] >= STRETCH_FRAMES:
+            settled = both.shape[1]
+        _, self._carry = _combined(both[0, :settled], both[1, :settled], self._carry, options)
+        self._open_run = both[:, settled:]
+        return probabilities[-new.shape[1] :]
+
+    @torch.inference_mode()
+    def _opinions(self, samples: Tensor) -> Floats:
+        detector, state = _detector(), self._state
+        if self._frames % SHORT_MEMORY_FRAMES == 0:
+            state[:, :, 1] = state[:, :, 2]
+        state[:, :, 2] = 0
+        hidden, after = detector.memory(detector.embed(samples).expand(-1, 3, -1), tuple(state))
+        self._state = torch.stack(after)
+        self._frames += len(hidden)
+        return detector.probabilities(hidden[:, :2]).T.numpy()
 
 
 def detect(

@@ -5,7 +5,7 @@ import pytest
 
 import asr
 from asr.transcription.dynamic_batching import Batcher
-from asr.transcription.jobs import Job
+from asr.transcription.jobs import Chunk, Job, UtteranceJob
 from asr.transcription.options import resolve_options
 
 
@@ -34,7 +34,9 @@ def decode(recognizer, monkeypatch):
 
     def run(jobs, withdrawn=()):
         batcher = Batcher(recognizer)
-        futures = [batcher.submit(job.next_chunk()) for job in jobs]
+        futures = [
+            batcher.submit(job if isinstance(job, Chunk) else job.next_chunk()) for job in jobs
+        ]
         for index in withdrawn:
             futures[index].cancel()
         thread = threading.Thread(target=batcher.run)
@@ -60,6 +62,18 @@ def test_short_and_long_requests_alternate(decode, job_of, clips, monkeypatch):
     sources = [recording, recording, recording, clips[0], clips[1]]
     _, batches = decode([job_of(source, index) for index, source in enumerate(sources)])
     assert batches == [[3], [0], [4], [1], [2]]
+
+
+def test_live_streams_share_a_batch_that_goes_before_files(decode, job_of, recognizer, clips):
+    def utterance(index):
+        chunk = job_of(clips[index], index).next_chunk()
+        chunk.job = UtteranceJob(recognizer.model, chunk.job.options, None)
+        chunk.job.index = index
+        return chunk
+
+    futures, batches = decode([job_of(clips[0], 0), utterance(1), utterance(2)])
+    assert batches == [[1, 2], [0]]
+    assert futures[2].result().transcript.text == recognizer.transcribe(clips[2]).text
 
 
 def test_a_failing_request_leaves_its_batch_mates_whole(decode, job_of, recognizer, clips):

@@ -6,7 +6,25 @@ import torch
 import torch.nn.functional as F
 
 from asr.vad.frames import FRAME_LENGTH
-from asr.vad.silero import MARGIN, SHORT_MEMORY_FRAMES, VoiceDetector, speech_probabilities
+from asr.vad.options import DEFAULT_VAD
+from asr.vad.silero import (
+    MARGIN,
+    SHORT_MEMORY_FRAMES,
+    STEP_LENGTH,
+    CausalDetector,
+    VoiceDetector,
+    speech_probabilities,
+)
+
+
+def step_by_step(blocks):
+    [samples], detector = blocks, CausalDetector()
+    steps = np.pad(samples, (0, -len(samples) % STEP_LENGTH), "edge").reshape(-1, STEP_LENGTH)
+    heard = np.concatenate([detector.step(step, DEFAULT_VAD) for step in steps])
+    return heard[: -(-len(samples) // FRAME_LENGTH)]
+
+
+either_way = pytest.mark.parametrize("detect", [speech_probabilities, step_by_step])
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.load")
@@ -22,16 +40,23 @@ def test_probabilities_equal_those_of_sileros_own_model(clips):
     np.testing.assert_allclose(ours[0].detach(), expected, atol=1e-3)
 
 
+def test_a_stream_is_heard_as_a_recording_is(clips):
+    recording = np.concatenate([np.pad(clip, (0, 8000)) for clip in clips[:6]])
+    assert np.abs(step_by_step([recording]) - speech_probabilities([recording])).mean() < 0.02
+
+
+@either_way
 @pytest.mark.parametrize("pause", [0, 10])
-def test_a_word_said_over_and_over_is_still_heard(clips, pause):
+def test_a_word_said_over_and_over_is_still_heard(clips, pause, detect):
     word = np.pad(clips[0][3000 : 3000 + 14 * FRAME_LENGTH], (0, pause * FRAME_LENGTH))
-    heard = speech_probabilities([np.tile(word, 60)]).reshape(60, -1).max(1)
+    heard = detect([np.tile(word, 60)]).reshape(60, -1).max(1)
     assert heard.min() > 0.8
 
 
-def test_a_faint_speaker_is_heard_beside_a_loud_one_and_over_an_offset(clips):
+@either_way
+def test_a_faint_speaker_is_heard_beside_a_loud_one_and_over_an_offset(clips, detect):
     loud, faint = (
         clip * level / abs(clip).max() for clip, level in zip(clips, [0.8, 0.003], strict=False)
     )
     recording = np.concatenate([loud, np.zeros(16000, np.float32), faint]) + 0.2
-    assert (speech_probabilities([recording])[-len(faint) // FRAME_LENGTH :] > 0.5).mean() > 0.7
+    assert (detect([recording])[-len(faint) // FRAME_LENGTH :] > 0.5).mean() > 0.7
