@@ -4,7 +4,11 @@ from importlib.util import find_spec
 
 from asr.errors import AsrError
 
-MODULES = {"plot": ["matplotlib"], "server": ["fastapi", "uvicorn", "python_multipart"]}
+MODULES = {
+    "microphone": ["sounddevice"],
+    "plot": ["matplotlib"],
+    "server": ["fastapi", "uvicorn", "python_multipart", "websockets"],
+}
 
 
 def require_extra(extra: str) -> None:

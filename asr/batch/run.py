@@ -207,7 +207,7 @@ def extensions_of(formats: str | Iterable[str]) -> list[str]:
     return [each.extension for each in find_formats(formats)]
 
 
-def warn_of_missing(source: Input, transcript: Transcript, offset: float = 0) -> None:
+def warn_of_missing(source: Input | str, transcript: Transcript, offset: float = 0) -> None:
     for span in transcript.missing:
         when = from_to(offset + span.start, offset + span.end)
         logger.warning(f"Warning: {source}: no text for the speech {when}")

@@ -12,6 +12,7 @@ import click
 from asr.cli.align import align
 from asr.cli.evaluate import evaluate
 from asr.cli.export import export
+from asr.cli.listen import listen
 from asr.cli.plot import plot
 from asr.cli.prepare import prepare
 from asr.cli.review import review
@@ -96,6 +97,7 @@ def main() -> None:
 main.add_command(align)
 main.add_command(evaluate)
 main.add_command(export)
+main.add_command(listen)
 main.add_command(plot)
 main.add_command(prepare)
 main.add_command(review)

@@ -26,7 +26,9 @@ POSITIVE = click.FloatRange(0, min_open=True)
 )
 @click.option("--api-key", envvar="ASR_API_KEY", show_envvar=True, help="What clients must send.")
 @click.option("--max-megabytes", type=POSITIVE, default=Limits.megabytes, help="Of one request.")
-@click.option("--max-minutes", type=POSITIVE, default=Limits.minutes, help="Of one recording.")
+@click.option(
+    "--max-minutes", type=POSITIVE, default=Limits.minutes, help="Of one recording or live stream."
+)
 @click.option("--max-requests", type=click.IntRange(1), default=Limits.requests, help="At a time.")
 @model_options
 def serve(model: str, **flags: Any) -> None:

@@ -4,11 +4,15 @@ import hmac
 import ipaddress
 import re
 import socket
+from urllib.parse import unquote
 
 from starlette.datastructures import Headers
 
 from asr.errors import AsrError
 from asr.server.errors import ApiError
+
+# A browser cannot set a WebSocket's headers, so OpenAI takes the key as a subprotocol too.
+KEY_PROTOCOL = "openai-insecure-api-key."
 
 
 def listen(host: str, port: int, api_key: str | None) -> socket.socket:
@@ -39,8 +43,11 @@ def check_access(headers: Headers, api_key: str | None) -> None:
         _check_is_local(headers)
         return
     scheme, _, given = headers.get("authorization", "").partition(" ")
-    is_right = hmac.compare_digest(given.strip().encode(), api_key.encode())
-    if scheme.lower() != "bearer" or not is_right:
+    keys = [given.strip()] if scheme.lower() == "bearer" else []
+    protocols = ",".join(headers.getlist("sec-websocket-protocol"))
+    if offered := re.search(rf"{re.escape(KEY_PROTOCOL)}([^\s,]+)", protocols):
+        keys.append(unquote(offered[1]))
+    if not any(hmac.compare_digest(key.encode(), api_key.encode()) for key in keys):
         raise ApiError(
             401,
             "invalid_api_key",

@@ -5,12 +5,13 @@ from collections.abc import AsyncIterator, Coroutine
 from importlib.resources import files
 from typing import Annotated, Any, TypeVar
 
-from fastapi import APIRouter, Depends, FastAPI, Request, Response
-from starlette.requests import ClientDisconnect
+from fastapi import APIRouter, Depends, FastAPI, Request, Response, WebSocket
+from starlette.requests import ClientDisconnect, HTTPConnection
 
 from asr.server import errors
 from asr.server.access import check_access
 from asr.server.card import model_card
+from asr.server.realtime import RealtimeSession
 from asr.server.requests import Upload, UploadQueue
 from asr.server.responses import Responder, describe_tracks
 from asr.server.settings import Settings
@@ -24,6 +25,8 @@ PAGE_FILES = {
     "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
     "/page.js": ("page.js", "text/javascript"),
+    "/record.js": ("record.js", "text/javascript"),
+    "/capture.js": ("capture.js", "text/javascript"),
     "/result.js": ("result.js", "text/javascript"),
 }
 PAGE_HEADERS = {
@@ -46,8 +49,8 @@ def _api(engine: Engine, settings: Settings) -> APIRouter:
     model, uploads = engine.recognizer.model, UploadQueue(settings.limits)
     card = model_card(model, settings)
 
-    async def allowed(request: Request) -> None:
-        check_access(request.headers, settings.api_key)
+    async def allowed(connection: HTTPConnection) -> None:
+        check_access(connection.headers, settings.api_key)
 
     async def received(request: Request) -> AsyncIterator[Upload]:
         async with uploads.receive(request) as upload:
@@ -75,6 +78,11 @@ def _api(engine: Engine, settings: Settings) -> APIRouter:
     @router.post("/audio/translations")
     async def translate(request: Request, upload: Annotated[Upload, Depends(received)]) -> Response:
         return await _while_connected(request, respond(upload, "translate"))
+
+    @router.websocket("/realtime")
+    async def transcribe_live(socket: WebSocket, task: str = "transcribe") -> None:
+        async with uploads.slot():
+            await RealtimeSession(socket, engine, settings, task).run()
 
     @router.get("/models")
     async def list_models() -> dict[str, Any]:

@@ -82,6 +82,8 @@ class AnswerWhenStopped:
         try:
             await self.app(scope, receive, sending)
         except asyncio.CancelledError:
+            if scope["type"] != "http":
+                return  # A WebSocket has been closed with a code that says so.
             error = ApiError(503, None, "the server is stopping")
             if media_type is None:
                 await error.response()(scope, receive, send)

@@ -55,11 +55,11 @@ class Form(BaseModel, frozen=True):
             form = cls(**fields)
         except ValidationError as error:
             fault = error.errors()[0]
-            raise _invalid(str(fault["loc"][0]), fault["msg"]) from error
+            raise invalid(str(fault["loc"][0]), fault["msg"]) from error
         if "word" in form.timestamp_granularities and form.response_format != "verbose_json":
-            raise _invalid("timestamp_granularities", "needs the response_format verbose_json")
+            raise invalid("timestamp_granularities", "needs the response_format verbose_json")
         if form.stream and form.response_format in ("srt", "vtt"):
-            raise _invalid(
+            raise invalid(
                 "stream", f"cannot be used with the response_format {form.response_format}"
             )
         return form
@@ -106,12 +106,18 @@ class UploadQueue:
         self._slots = asyncio.Semaphore(limits.requests)
 
     @asynccontextmanager
-    async def receive(self, request: Request) -> AsyncIterator[Upload]:
-        self._check_size(int(request.headers.get("content-length", 0)))
+    async def slot(self) -> AsyncIterator[None]:
+        """A live stream holds one too, for as long as it is open."""
         if self._slots.locked():
             message = f"the queue is full at {self.limits.requests} requests; try again shortly"
             raise ApiError(429, "queue_full", message, headers={"Retry-After": "2"})
         async with self._slots:
+            yield
+
+    @asynccontextmanager
+    async def receive(self, request: Request) -> AsyncIterator[Upload]:
+        self._check_size(int(request.headers.get("content-length", 0)))
+        async with self.slot():
             with _temporary_file() as path:
                 data = await self._parse(request)
                 try:
@@ -180,5 +186,5 @@ def _temporary_file() -> Iterator[Path]:
             os.truncate(path, 0)
 
 
-def _invalid(field: str, cause: str) -> ApiError:
+def invalid(field: str, cause: str) -> ApiError:
     return ApiError(400, "invalid_value", f"{field}: {cause}", param=field)

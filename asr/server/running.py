@@ -6,6 +6,7 @@ import threading
 import uvicorn
 
 from asr.server.app import create_app
+from asr.server.realtime_events import MAX_MESSAGE_BYTES
 from asr.server.settings import Settings
 from asr.transcription.dynamic_batching import Engine
 from asr.transcription.recognizer import Recognizer
@@ -27,7 +28,11 @@ class Server:
         config = _Config(
             create_app(self.engine, settings),
             lifespan="off",
-            ws="none",
+            ws="websockets-sansio",
+            ws_max_size=int(min(MAX_MESSAGE_BYTES, settings.limits.megabytes * 1e6)),
+            ws_per_message_deflate=False,
+            # A pong can wait behind much audio. A session ends when it is idle instead.
+            ws_ping_timeout=None,
             server_header=False,
             timeout_graceful_shutdown=GRACE_SECONDS,
         )

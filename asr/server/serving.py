@@ -55,8 +55,7 @@ def serve(
         # The n-gram as it was read, so that no request opens its file or is told the file's name
         options |= {"lm": defaults.lm, "task": defaults.task}
         server = Server(model, Settings(name or "asr", api_key, limits, options), listener)
-        with model.running():  # Loading the likeliest model would hold the first request up.
-            model.writer(defaults.language or "en", defaults.task)
+        model.preload(defaults)
         if on_ready:
             on_ready(server)
         server.run()

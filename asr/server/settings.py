@@ -14,8 +14,8 @@ FUSION_OPTIONS = ("lm", "lm_weight", "insertion_bonus")
 @dataclass(frozen=True)
 class Limits:
     megabytes: float = 1000  # Of one request
-    minutes: float = 360  # Of one recording
-    requests: int = 64  # Being uploaded, waiting or being decoded
+    minutes: float = 360  # Of one recording or live stream
+    requests: int = 64  # Being uploaded, waiting or being decoded, and open live streams
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

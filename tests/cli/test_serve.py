@@ -34,7 +34,11 @@ def test_the_command_serves_with_a_key_from_the_environment_until_it_is_stopped(
 
 @pytest.mark.parametrize(
     ("command", "module", "extra"),
-    [("serve", "uvicorn", "server"), ("plot positions -o a.png", "matplotlib", "plot")],
+    [
+        ("serve", "uvicorn", "server"),
+        ("listen", "sounddevice", "microphone"),
+        ("plot positions -o a.png", "matplotlib", "plot"),
+    ],
 )
 def test_a_missing_extra_is_named(monkeypatch, command, module, extra):
     monkeypatch.setitem(sys.modules, module, None)

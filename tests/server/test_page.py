@@ -18,10 +18,18 @@ pytestmark = pytest.mark.skipif(BROWSER is None, reason="chromium is not on the 
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(tmp_path_factory, three_utterances):
+    """Its microphone plays three utterances once."""
+    said = tmp_path_factory.mktemp("microphone") / "said.wav"
+    soundfile.write(said, three_utterances, 16000)
+    flags = [
+        *BROWSER_FLAGS,
+        "--use-fake-device-for-media-stream",
+        f"--use-file-for-fake-audio-capture={said}%noloop",
+    ]
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=BROWSER, args=BROWSER_FLAGS)
+        yield playwright.chromium.launch(executable_path=BROWSER, args=flags)
 
 
 @pytest.fixture
@@ -272,3 +280,33 @@ def test_a_phone_needs_no_sideways_scrolling(page, serve, whisper, samples):
     submit(page, {"name": "long" * 40 + ".flac", "mimeType": "audio/flac", "buffer": content})
     expect(page.get_by_role("status")).to_contain_text("Finished")
     assert page.evaluate("document.documentElement.scrollWidth") == 320
+
+
+def start_recording(page):
+    page.context.grant_permissions(["microphone"])
+    page.get_by_role("button", name="Record", exact=True).click()
+
+
+def test_the_record_button_writes_down_the_microphone(page, serve, whisper):
+    page.goto(serve(whisper, api_key="right(/key)", options={"language": "en"}).url)
+    page.get_by_label("API key").fill("right(/key)")
+    start_recording(page)
+    expect(page.locator(".text").first).to_contain_text("train")
+    expect(page.get_by_role("button", name="Start")).to_be_disabled()
+    page.get_by_role("button", name="Stop").click()
+    expect(page.get_by_role("status")).to_have_text("Finished Recording 1.")
+    lines = page.locator(".text").all_text_contents()
+    assert downloaded(page, "Text") == ("Recording 1.txt", "".join(f"{line}\n" for line in lines))
+    expect(page.locator("audio")).to_have_js_property("readyState", 4)
+    assert page.locator(".transcript").text_content().count("train") == 1
+    expect(page.get_by_role("button", name="Start")).to_be_enabled()
+
+
+def test_a_recording_that_breaks_off_keeps_its_sound_and_says_so(page, serve):
+    page.goto(serve(minutes=0.01).url)
+    page.get_by_role("button", name="Record", exact=True).click()
+    expect(page.get_by_role("status")).to_have_text("This page may not use the microphone.")
+    start_recording(page)
+    expect(page.get_by_role("status")).to_have_text(re.compile("limit of 0.01 minutes.*incomplete"))
+    expect(page.locator(".facts")).to_have_text("Incomplete")
+    expect(page.get_by_role("link", name="Download Audio")).to_be_visible()

@@ -1,5 +1,6 @@
 // The form, and one request at a time to the server.
 
+import { record } from "./record.js";
 import { Result, FILE_FORMATS, clock } from "./result.js";
 
 const ROUTES = { transcribe: "audio/transcriptions", translate: "audio/translations" };
@@ -9,6 +10,7 @@ const [NO_FILE_NAME, NO_FILE_HINT] = [byId("name").textContent, byId("hint").tex
 
 let model = null; // What the server says of its model, its defaults and its limits
 let request = null; // The AbortController of the request under way
+let recordings = 0;
 
 function say(message, isError = false) {
   byId("status").textContent = message;
@@ -114,7 +116,7 @@ function showChosenFile() {
 function showRunning(isRunning) {
   const [from, to] = isRunning ? [byId("start"), byId("cancel")] : [byId("cancel"), byId("start")];
   const hadFocus = document.activeElement === from;
-  byId("start").disabled = isRunning;
+  byId("start").disabled = byId("record").disabled = isRunning;
   byId("running").hidden = !isRunning;
   byId("progress").removeAttribute("value");
   byId("progress").removeAttribute("aria-valuetext");
@@ -128,15 +130,19 @@ function showProgress({ seconds, duration }) {
   byId("reached").textContent = text;
 }
 
+/** A default can say more than the list does, such as a script, so it is left to the server. */
+function chosenLanguage() {
+  const language = byId("language").value;
+  return language === model.default_languages.join() ? undefined : language;
+}
+
 async function send(file, track, signal) {
   await showModel(signal); // A wrong key or too large a file shows before a long upload.
   if (file.size > model.max_megabytes * 1e6) {
     throw new Error(`${file.name} is over this server's limit of ${model.max_megabytes} MB.`);
   }
   const body = new FormData();
-  // A default can say more than the list does, such as a script, so it is left to the server.
-  const language = byId("language").value;
-  if (language !== model.default_languages.join()) body.append("language", language);
+  if (chosenLanguage()) body.append("language", chosenLanguage());
   if (track) body.append("audio_track", track);
   body.append("stream", "true");
   body.append("progress", "true");
@@ -181,6 +187,36 @@ async function start(file, track) {
   showRunning(false);
 }
 
+// The microphone
+
+function showRecording(isRecording) {
+  byId("start").disabled = isRecording;
+  byId("record").disabled = false;
+  byId("record").textContent = isRecording ? "Stop" : "Record";
+  byId("record").classList.toggle("on", isRecording);
+}
+
+async function toggleRecording() {
+  if (request) {
+    byId("record").disabled = true;
+    return request.abort();
+  }
+  request = new AbortController();
+  showRecording(true);
+  try {
+    await showModel();
+    const name = `Recording ${++recordings}`;
+    const key = byId("key").value.trim();
+    const choices = { key, task: byId("task").value, language: chosenLanguage() };
+    await record(choices, new Result({ name }, byId("results")), request.signal, say);
+    say(`Finished ${name}.`);
+  } catch (error) {
+    say(error.message, true);
+  }
+  request = null;
+  showRecording(false);
+}
+
 function connect() {
   showModel().then(
     () => request || say(""),
@@ -190,6 +226,7 @@ function connect() {
 
 byId("file").onchange = showChosenFile;
 byId("key").onchange = connect;
+byId("record").onclick = toggleRecording;
 byId("cancel").onclick = () => request.abort();
 byId("form").onsubmit = (event) => {
   event.preventDefault();

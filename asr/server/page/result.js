@@ -42,7 +42,9 @@ export class Result {
   #rows = []; // { start, end, text, speaker, node, words: [{ start, node }] }, by their starts
   #speakers = [];
   #marked = [];
+  #partial = element("p", { className: "partial", dir: "auto" });
 
+  /** A live recording's `file` is only a name, until `finishLive` brings its sound. */
   constructor(file, list, useTrack) {
     this.#file = file;
     this.#list = list;
@@ -91,11 +93,38 @@ export class Result {
       this.#speakers.length > 1 && `${this.#speakers.length} speakers`,
     ];
     this.#part(".facts").textContent = facts.filter(Boolean).join(" · ");
-    const gaps = missing.map(({ start, end }) => `${clock(start)}–${clock(end)}`).join(", ");
-    if (gaps) this.#note(`No text was found for the speech at ${gaps}.`);
-    else if (!segments.length) this.#note("No speech was found.");
+    this.noteMissing(missing);
+    if (!missing.length && !segments.length) this.#note("No speech was found.");
     if (tracks) this.#offerTracks(tracks, languageName);
     this.#follow();
+  }
+
+  /** The words of an utterance that goes on. */
+  showPartial(text) {
+    if (!text) return this.#partial.remove();
+    this.#show();
+    this.#partial.textContent = text;
+    this.#part(".transcript").append(this.#partial);
+  }
+
+  noteMissing(spans) {
+    if (!spans.length) return;
+    this.#show();
+    const gaps = spans.map(({ start, end }) => `${clock(start)}–${clock(end)}`).join(", ");
+    this.#note(`No text was found for the speech at ${gaps}.`);
+  }
+
+  /** `sound` is what the browser recorded, so none of it is lost with the connection. */
+  finishLive(sound, duration, isComplete) {
+    this.showPartial("");
+    this.#show();
+    this.#play(sound);
+    this.progress.duration = duration;
+    this.#part(".facts").textContent = isComplete ? clock(duration) : "Incomplete";
+    if (!isComplete) this.interrupt();
+    else if (this.#rows.length) this.#offer("Text", "txt", this.#text());
+    else this.#note("No speech was found.");
+    this.#offer("Audio", sound.type.match(/\/(\w+)/)?.[1] ?? "webm", sound);
   }
 
   /** Keeps what text there is, marked as incomplete. Returns whether there is any. */
@@ -105,11 +134,15 @@ export class Result {
     const reached = `${clock(Math.max(seconds, this.#rows.at(-1).end))} of ${clock(duration)}`;
     this.#part(".facts").textContent = "Incomplete";
     this.#note(`This text is incomplete: it stops at ${reached}.`);
+    this.#offer("Text so far", "incomplete.txt", this.#text());
+    return true;
+  }
+
+  #text() {
     const lines = this.#rows.map(({ speaker, text }) =>
       speaker ? `${speaker}: ${text}\n` : `${text}\n`,
     );
-    this.#offer("Text so far", "incomplete.txt", lines.join(""));
-    return true;
+    return lines.join("");
   }
 
   #part(selector) {
@@ -121,16 +154,22 @@ export class Result {
     this.#part("h2").textContent = this.#file.name;
     this.#part(".facts").textContent = "In progress";
     this.#card.ontoggle = () => this.#card.open || this.#player.pause();
+    if (this.#file instanceof Blob) this.#play(this.#file);
+    else this.#player.hidden = true;
+    for (const earlier of this.#list.children) earlier.open = false;
+    this.#list.prepend(this.#card);
+  }
+
+  #play(sound) {
     Object.assign(this.#player, {
-      src: URL.createObjectURL(this.#file),
+      hidden: false,
+      src: URL.createObjectURL(sound),
       ariaLabel: this.#file.name,
       onplay: () => this.#followEachFrame(),
       ontimeupdate: () => this.#follow(),
       onerror: () =>
         this.#player.replaceWith(element("small", {}, "This browser cannot play the file.")),
     });
-    for (const earlier of this.#list.children) earlier.open = false;
-    this.#list.prepend(this.#card);
   }
 
   #attribute({ speaker, node }) {
@@ -166,6 +205,7 @@ export class Result {
   }
 
   #seek(seconds) {
+    if (this.#player.hidden) return;
     if (this.#player.error || !getSelection().isCollapsed) return; // Selecting text is not a click.
     this.#player.currentTime = seconds;
     this.#player.play().catch(() => {}); // A pause may come before it starts.
