@@ -43,6 +43,13 @@ class CoarseAlignment:
     hits: Integers  # For each word, how many of its letters were recognized
     added: list[Span]
 
+    @classmethod
+    def whole(cls, text: Text, duration: float) -> "CoarseAlignment":
+        """All of the text is all of the recording, and nothing more is known."""
+        passage = Passage(np.flatnonzero(np.diff(text.letters.offsets)), 0, duration)
+        unknown = np.zeros((len(text.words), 2))
+        return cls([passage], unknown, unknown.astype(bool), np.zeros(len(text.words), int), [])
+
 
 def align_coarsely(text: Text, first_pass: FirstPass, match: Match) -> CoarseAlignment:
     return _CoarseAligner(text, first_pass, match).align()

@@ -21,12 +21,54 @@ UNWRITTEN_FRAMES = frames_in(0.3)
 
 
 @dataclass(frozen=True)
-class FirstPass:
+class SpeechClock:
+    """Time that goes by only while someone speaks."""
+
+    spoken: NDArray[np.bool_]  # For each of the detector's frames
+
+    def filled(
+        self, times: Seconds, known: NDArray[np.bool_], lengths: NDArray, start: float, end: float
+    ) -> Seconds:
+        """The (words, 2) times, in which words not known share the speech between the others."""
+        times = times.copy()
+        for first, last in runs(~known):
+            room = (
+                times[first - 1, 1] if first else start,
+                times[last, 0] if last < len(times) else end,
+            )
+            shares = np.cumsum([0.0, *lengths[first:last]])
+            clock = np.interp(shares, [0, shares[-1] + 1e-9], self.clock(room))
+            # A hair inward, so that no word takes in the pause beside it
+            hair = np.diff(clock) / 50
+            edges = self.when(np.stack([clock[:-1] + hair, clock[1:] - hair], axis=1))
+            times[first:last] = np.sort(edges.clip(*room), axis=None).reshape(-1, 2)
+        return times
+
+    def clock(self, times: ArrayLike) -> Seconds:
+        """How many seconds of speech have gone by at these times."""
+        return np.interp(np.asarray(times), *self._ticks)
+
+    def when(self, clock: ArrayLike) -> Seconds:
+        """The times at which so many seconds of speech have gone by."""
+        return np.interp(np.asarray(clock), *self._ticks[::-1])
+
+    @cached_property
+    def _ticks(self) -> tuple[Seconds, Seconds]:
+        # The clock creeps on through a pause, so that it can be read backwards.
+        steps = np.where(self.spoken, FRAME_SECONDS, 1e-6)
+        return np.arange(len(steps) + 1, dtype=np.float64) * FRAME_SECONDS, np.r_[
+            0, np.cumsum(steps)
+        ]
+
+
+@dataclass(frozen=True)
+class FirstPass(SpeechClock):
+    """A frame counts as spoken if the detector or the recognizer found speech in it."""
+
     transcript: Transcript
     words: list[Word]  # Those without text are speech that was not written.
     letters: Letters
     speech: Floats  # For each frame, the probability of speech
-    spoken: NDArray[np.bool_]  # And whether the detector or the recognizer found any
 
     @classmethod
     def of(cls, transcript: Transcript, speech: Floats) -> "FirstPass":
@@ -48,7 +90,7 @@ class FirstPass:
         ]
         spelled.sort(key=lambda pair: _middle(pair[0]))
         letters = Letters.of(letters for _, letters in spelled)
-        return cls(transcript, [word for word, _ in spelled], letters, speech, spoken)
+        return cls(spoken, transcript, [word for word, _ in spelled], letters, speech)
 
     @cached_property
     def times(self) -> Seconds:
@@ -67,24 +109,6 @@ class FirstPass:
         """For each letter, the probability of its word."""
         return np.repeat([word.probability for word in self.words], np.diff(self.letters.offsets))
 
-    def filled(
-        self, times: Seconds, known: NDArray[np.bool_], lengths: NDArray, start: float, end: float
-    ) -> Seconds:
-        """The (words, 2) times, in which words not known share the speech between the others."""
-        times = times.copy()
-        for first, last in runs(~known):
-            room = (
-                times[first - 1, 1] if first else start,
-                times[last, 0] if last < len(times) else end,
-            )
-            shares = np.cumsum([0.0, *lengths[first:last]])
-            clock = np.interp(shares, [0, shares[-1] + 1e-9], self.clock(room))
-            # A hair inward, so that no word takes in the pause beside it
-            hair = np.diff(clock) / 50
-            edges = self.when(np.stack([clock[:-1] + hair, clock[1:] - hair], axis=1))
-            times[first:last] = np.sort(edges.clip(*room), axis=None).reshape(-1, 2)
-        return times
-
     def words_in(self, span: Span) -> list[Word]:
         edges = span.start, span.end
         first, last = (bisect_left(self.words, edge, key=_middle) for edge in edges)
@@ -94,22 +118,6 @@ class FirstPass:
         segments = self.transcript.segments
         position = bisect_left(segments, time, key=lambda segment: segment.end)
         return (segments[position] if position < len(segments) else self.transcript).language
-
-    def clock(self, times: ArrayLike) -> Seconds:
-        """How many seconds of speech have gone by at these times."""
-        return np.interp(np.asarray(times), *self._ticks)
-
-    def when(self, clock: ArrayLike) -> Seconds:
-        """The times at which so many seconds of speech have gone by."""
-        return np.interp(np.asarray(clock), *self._ticks[::-1])
-
-    @cached_property
-    def _ticks(self) -> tuple[Seconds, Seconds]:
-        # The clock creeps on through a pause, so that it can be read backwards.
-        steps = np.where(self.spoken, FRAME_SECONDS, 1e-6)
-        return np.arange(len(steps) + 1, dtype=np.float64) * FRAME_SECONDS, np.r_[
-            0, np.cumsum(steps)
-        ]
 
 
 def _covered(spans: Iterable[Word | Span], frames: int, reach: int = 0) -> NDArray[np.bool_]:

@@ -73,6 +73,19 @@ def folded(word: str) -> str:
     return _DIGIT.sub(r"\g<0>" * DIGIT_LETTERS, word).translate(_KATAKANA_TO_HIRAGANA)
 
 
+def letters_of(word: str) -> list[str]:
+    """The letters that get times. Each keeps its marks, its modifiers and a tone's number."""
+    letters: list[str] = []
+    for character in word:
+        kind = unicodedata.category(character)
+        is_tone = kind[0] == "N" and bool(letters) and letters[-1][0].isalpha()
+        if letters and (kind[0] == "M" or kind == "Lm" or is_tone):
+            letters[-1] += character
+        elif character.isalnum():
+            letters.append(character)
+    return letters
+
+
 @dataclass(frozen=True)
 class Text:
     words: list[str]  # Each with its punctuation and any space before it

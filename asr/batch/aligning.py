@@ -20,7 +20,7 @@ from asr.batch.run import (
 )
 from asr.errors import AsrError
 from asr.formats.timeline import from_to
-from asr.text.files import UTF8, read_text
+from asr.text.files import UTF8
 from asr.transcription.transcript import Segment, Transcript
 
 logger = logging.getLogger("asr")
@@ -45,10 +45,12 @@ def align_file(
     Lines that do not match the speech are logged. The options are those of `asr.align`, and the
     other arguments those of `transcribe_files`.
     """
+    from asr.alignment.text_files import read_known_text  # It brings in the decoders.
+
     if os.path.isdir(audio):  # noqa: PTH112 (to pathlib, "" is the current folder)
         raise AsrError(f"{audio}: is a folder; give the one recording that {text} is the text of")
     text, extensions = Path(text), extensions_of(formats)
-    words = read_text(text, encoding)
+    words = read_known_text(text, encoding)
     # What was made from an earlier draft of the text is not a finished file.
     job = f"align text {hashlib.sha256(words.encode()).hexdigest()[:8]}"
     run = Run(job, model, options, output_dir, overwrite)
@@ -82,18 +84,18 @@ def _warnings(transcript: Transcript, text: Path) -> Iterator[str]:
         if verdict == "skipped":
             first, last = segments[0].line, segments[-1].line
             lines = first if first == last else f"{first}-{last}"
-            yield f"{text}:{lines}: not spoken: {_quoted(segments[0])}"
+            yield f"{text}:{lines}: not spoken: {quoted(segments[0].text)}"
         elif verdict == "differs":
             for segment in segments:
                 where = f"{text}:{segment.line}"
-                yield f"{where}: differs from the speech {_when(segment)}: {_quoted(segment)}"
+                yield f"{where}: differs from the speech {_when(segment)}: {quoted(segment.text)}"
     for segment in transcript.added:
-        yield f"{text}: lacks the speech {_when(segment)}: {_quoted(segment)}"
+        yield f"{text}: lacks the speech {_when(segment)}: {quoted(segment.text)}"
 
 
 def _when(segment: Segment) -> str:
     return from_to(segment.start, segment.end)
 
 
-def _quoted(segment: Segment) -> str:
-    return f'"{segment.text[:QUOTED_CHARACTERS]}{"..." * (len(segment.text) > QUOTED_CHARACTERS)}"'
+def quoted(text: str) -> str:
+    return f'"{text[:QUOTED_CHARACTERS]}{"..." * (len(text) > QUOTED_CHARACTERS)}"'

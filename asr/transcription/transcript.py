@@ -1,9 +1,9 @@
 """What was said in a recording. Times are seconds from its start."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Literal
+from typing import Any, Literal, Self
 
 from asr.errors import AsrError
 from asr.text.words import separator
@@ -20,12 +20,24 @@ class Span:
     end: float
 
 
+@dataclass(frozen=True, slots=True)
+class Letter:
+    letter: str  # With its accents and modifiers
+    start: float
+    end: float
+
+
 @dataclass(frozen=True)
 class Word:
     word: str  # With its punctuation and the space before it, so that words join up to the text
     start: float
     end: float
     probability: float
+    letters: tuple[Letter, ...] = ()  # Of a known text that was aligned
+
+    def shifted(self, seconds: float) -> Self:
+        letters = tuple(replace(each, **_shifted(each, seconds)) for each in self.letters)
+        return replace(self, **_shifted(self, seconds), letters=letters)
 
 
 @dataclass(frozen=True)
@@ -50,6 +62,11 @@ class Segment:
     confidence: float | None = None  # The geometric mean of its words' probabilities
     alternatives: tuple[Alternative, ...] = ()  # With `n_best`, the best first
     model: str | None = None  # The one that wrote it, if that was chosen by its language
+    fit: float | None = None  # Of a known text with its speech: 1 is usual, and 0 is chance.
+
+    def shifted(self, seconds: float) -> Self:
+        words = tuple(word.shifted(seconds) for word in self.words)
+        return replace(self, **_shifted(self, seconds), words=words)
 
 
 @dataclass(frozen=True)
@@ -93,3 +110,7 @@ class Update:
     def place(self) -> int:
         """Another name for `index`."""
         return self.index
+
+
+def _shifted(part: Letter | Word | Segment, seconds: float) -> dict[str, Any]:
+    return {"start": round(part.start + seconds, 3), "end": round(part.end + seconds, 3)}

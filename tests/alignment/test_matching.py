@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asr.alignment.aligner import transcript_of
+from asr.alignment.aligner import Plan
 from asr.alignment.coarse import align_coarsely
 from asr.alignment.first_pass import FirstPass
+from asr.alignment.forced import AlignedPiece
 from asr.alignment.matching import MARGIN, band, compare
 from asr.alignment.text import Text, folded
 from asr.text.characters import CharacterTokenizer
@@ -44,7 +45,10 @@ def recognize(lines):
 def aligned(lines, first_pass, joint="\n"):
     text = Text.of(joint.join(lines))
     coarse = align_coarsely(text, first_pass, compare(text, first_pass))
-    return transcript_of(text, first_pass, coarse, coarse.times, np.zeros(len(text.words)))
+    read = (word for passage in coarse.passages for word in passage.words)
+    words = [Word(text.words[word], *coarse.times[word].round(3), 0) for word in read]
+    plan = Plan(text, first_pass, coarse, [], is_in_doubt=False)
+    return plan.transcript([AlignedPiece(words, None)])
 
 
 def misheard(line, share, rng):

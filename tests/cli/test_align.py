@@ -67,3 +67,21 @@ def test_the_text_is_never_replaced_by_its_own_output(run, samples, tmp_path):
     result = run([samples[0].text], "-f", "txt", "--output-dir", tmp_path, "--overwrite")
     assert result.exit_code == 1
     assert (tmp_path / "talk.txt").read_text(encoding="utf-8-sig") == samples[0].text
+
+
+@pytest.mark.parametrize(
+    "start", ['File type = "ooTextFile"', '<?xml version="1.0"?>', '{"audio_filepath": "a.wav"}']
+)
+def test_annotations_are_never_read_as_plain_text(run, samples, start):
+    result = run([start, *(sample.text for sample in samples[:5])])
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert "talk.txt: is not plain text" in result.stderr
+
+
+def test_subtitles_are_aligned_without_their_numbers_and_times(tiny_model, samples, tmp_path):
+    (text := tmp_path / "a.srt").write_text(
+        f"1\n00:00:09,000 --> 00:00:11,000\n{samples[0].text}\n"
+    )
+    arguments = ["align", samples[0].audio_filepath, text, "--model", tiny_model]
+    result = CliRunner().invoke(main, list(map(str, arguments)))
+    assert json.loads(result.stdout)["text"] == samples[0].text
