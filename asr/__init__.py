@@ -14,6 +14,7 @@ __all__ = [
     "ErrorRate",
     "Evaluation",
     "FileResult",
+    "Letter",
     "LiveSession",
     "LiveUpdate",
     "PreparedCorpus",
@@ -29,6 +30,7 @@ __all__ = [
     "Utterance",
     "Word",
     "align",
+    "align_corpus",
     "align_file",
     "evaluate",
     "export",
@@ -54,6 +56,7 @@ _HOMES = {
     "asr.evaluation.scorecard": ["Scorecard"],
     "asr.exporting": ["export"],
     "asr.batch.aligning": ["align_file"],
+    "asr.batch.corpus_aligning": ["align_corpus"],
     "asr.batch.run": ["FileResult", "Progress"],
     "asr.batch.tiers": ["fill_tiers"],
     "asr.batch.transcribing": ["transcribe_files"],
@@ -72,6 +75,7 @@ _HOMES = {
     "asr.transcription.recognizer": ["Recognizer", "load"],
     "asr.transcription.transcript": [
         "Alternative",
+        "Letter",
         "Segment",
         "Span",
         "Transcript",
@@ -83,6 +87,7 @@ _HOMES = {
 if TYPE_CHECKING:
     from asr.alignment.aligner import align
     from asr.batch.aligning import align_file
+    from asr.batch.corpus_aligning import align_corpus
     from asr.batch.run import FileResult, Progress
     from asr.batch.tiers import fill_tiers
     from asr.batch.transcribing import transcribe_files
@@ -103,7 +108,15 @@ if TYPE_CHECKING:
     from asr.training.train import train
     from asr.transcription.live import LiveSession, LiveUpdate
     from asr.transcription.recognizer import Recognizer, load
-    from asr.transcription.transcript import Alternative, Segment, Span, Transcript, Update, Word
+    from asr.transcription.transcript import (
+        Alternative,
+        Letter,
+        Segment,
+        Span,
+        Transcript,
+        Update,
+        Word,
+    )
 else:  # A type checker that saw `__getattr__` would accept any misspelled name.
 
     def __getattr__(name: str) -> object:

@@ -27,6 +27,7 @@ class Input:
     name: PurePath  # With the folders that its outputs are to be in
     pipe: str | None = None  # What it came through, if `path` is a temporary copy
     recording: Path | None = None  # That of an ELAN or TextGrid file
+    rows: str = ""  # If only some rows of a corpus are meant, a digest of their times and texts
 
     @property
     def paths(self) -> list[Path]:

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
@@ -25,10 +25,12 @@ _FINGERPRINT_PARTS, _PART_BYTES = 16, 4096
 class Destination:
     """Where one input's files go, and what is needed to know that input again."""
 
-    def __init__(self, source: Input, where: str, folder: Path) -> None:
-        self.source, self.folder = source, folder
+    def __init__(
+        self, source: Input, where: str, folder: Path, digest_of: Callable[[Path, str], str]
+    ) -> None:
+        self.source, self.folder, self._digest_of = source, folder, digest_of
         self.stem = ""  # Until `OutputFolder.choose_stems` has run
-        self.origin = Origin(where, _fingerprint(source.path), stamp=_stamp(source))
+        self.origin = Origin(where, _fingerprint(source.path) + source.rows, stamp=_stamp(source))
 
     def path(self, extension: str) -> Path:
         return self.folder / f"{self.stem}.{extension}"
@@ -45,8 +47,9 @@ class Destination:
     def digest(self) -> str:
         """Empty if the input is gone, or has changed since this run found it."""
         with suppress(OSError):
-            whole = " ".join(map(digest, self.source.paths))
-            if _stamp(self.source) == self.origin.stamp:
+            stamp = self.origin.stamp or ""
+            whole = " ".join(self._digest_of(path, stamp) for path in self.source.paths)
+            if _stamp(self.source) == stamp:
                 return whole
         return ""
 
@@ -68,6 +71,7 @@ class OutputFolder:
         self._names_by_stem = cache(self._list)
         self._origins = cache(self._find_origins)
         self._real_folder = cache(atomic.real_path)
+        self._digest = cache(lambda path, stamp: digest(path))  # Many rows share a recording.
 
     def destination(self, source: Input) -> Destination:
         folder = self.path / source.name.parent
@@ -76,7 +80,7 @@ class OutputFolder:
         except OSError as error:
             raise atomic.unwritable(folder, error) from error
         where = source.pipe or str(self._real_folder(source.path.parent) / source.path.name)
-        return Destination(source, where, folder)
+        return Destination(source, where, folder, self._digest)
 
     def choose_stems(self, destinations: Sequence[Destination]) -> None:
         """Give each input a stem that no other has, in this run or an earlier one."""

@@ -113,19 +113,24 @@ class Run:
     def gather(
         self, inputs: Inputs, names: StrPath | Iterable[StrPath], extensions: Sequence[str] = ()
     ) -> list[Target]:
-        targets = []
+        targets: list[Target] = []
         for path in [names] if isinstance(names, str | os.PathLike) else names:
             name = os.fspath(path)
             try:
                 sources = inputs.expand(name)
             except (OSError, AsrError) as error:
-                self.results.append(FileResult(name))
-                _fail(self.results[-1], _named(name, error))
-                continue
-            for source in sources:
-                self.results.append(FileResult(str(source)))
-                targets.append(Target(source, self.results[-1], extensions))
+                self.refuse(name, _named(name, error))
+            else:
+                targets += (self.add(source, extensions) for source in sources)
         return targets
+
+    def add(self, source: Input, extensions: Sequence[str]) -> Target:
+        self.results.append(FileResult(str(source)))
+        return Target(source, self.results[-1], extensions)
+
+    def refuse(self, name: str, error: AsrError) -> None:
+        self.results.append(FileResult(name))
+        _fail(self.results[-1], error)
 
     def unfinished(self, targets: list[Target]) -> list[Target]:
         """Those that have files still to be written, each of which can and may be."""
@@ -190,14 +195,14 @@ class Run:
         self, targets: Sequence[Target], folder: OutputFolder
     ) -> list[tuple[Target, Destination]]:
         """A file that was named twice is done once."""
-        unique: dict[tuple[str, Path], tuple[Target, Destination]] = {}
+        unique: dict[tuple[str, str, Path], tuple[Target, Destination]] = {}
         for target in targets:
             try:
                 destination = target.destination = folder.destination(target.source)
             except (OSError, AsrError) as error:
                 self.fail(target, _named(target.source, error))
             else:
-                key = destination.origin.path, destination.folder
+                key = destination.origin.path, target.source.rows, destination.folder
                 unique.setdefault(key, (target, destination))
         folder.choose_stems([destination for _, destination in unique.values()])
         return list(unique.values())

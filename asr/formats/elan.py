@@ -3,14 +3,15 @@
 import mimetypes
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import accumulate
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from asr.formats.link import Link, relative_url
-from asr.formats.timeline import Tiers, tiers_of
+from asr.formats.timeline import Interval, Tiers, tiers_of
 from asr.transcription.transcript import Transcript
 
 _SCHEMA = "{http://www.w3.org/2001/XMLSchema-instance}noNamespaceSchemaLocation"
@@ -39,11 +40,10 @@ def as_elan(transcript: Transcript, link: Link) -> str:
     header = SubElement(root, "HEADER", MEDIA_FILE="", TIME_UNITS="milliseconds")
     if link.media:
         header.append(_media_descriptor(link.media, link.folder or link.media.parent))
-    time_order = SubElement(root, "TIME_ORDER")
+    SubElement(root, "TIME_ORDER")
     editor = _Editor(root)
     for tiers in tiers_of(transcript):
-        _add_speaker(editor, time_order, tiers)
-    time_order[:] = sorted(time_order, key=lambda slot: int(slot.attrib["TIME_VALUE"]))
+        _add_speaker(editor, tiers)
     ElementTree.indent(root, _INDENT)
     return editor.finish()
 
@@ -53,6 +53,16 @@ def with_tiers(path: Path, link: Link, tiers: Mapping[str, tuple[str, Mapping[st
     editor = _Editor(_copied(path, link))
     for name, (parent, texts) in tiers.items():
         editor.add_dependent(name, parent, texts.items())
+    return editor.finish()
+
+
+def with_timed_tiers(
+    path: Path, link: Link, tiers: Mapping[str, tuple[str, Sequence[Interval]]]
+) -> str:
+    """The same for tiers with times: by name, a parent and intervals that lie inside its own."""
+    editor = _Editor(_copied(path, link))
+    for name, (parent, intervals) in tiers.items():
+        editor.add_timed(name, parent, intervals)
     return editor.finish()
 
 
@@ -83,30 +93,42 @@ class _Editor:
     def __init__(self, root: Element) -> None:
         self.root = root
         self.added: list[Element] = []
+        self.depths: dict[str | None, int] = {}  # Of the new tiers with times, from 1
+        # New slots by time and rank. At one time, what is inside ends first and starts last.
+        self.slots: list[tuple[tuple[float, int], Element]] = []
+        self.last_slot = _last_number(
+            slot.get("TIME_SLOT_ID", "") for slot in root.iter("TIME_SLOT")
+        )
         counter = root.findtext("HEADER/PROPERTY[@NAME='lastUsedAnnotationId']", "")
         names = [counter, *(part.get("ANNOTATION_ID", "") for part in root.iterfind("TIER/*/*"))]
-        numbers = (re.search(r"\d+$", name) for name in names)
-        self.last_id = max((int(number[0]) for number in numbers if number), default=0)
+        self.last_id = _last_number(names)
 
-    def add_tier(self, name: str, parent: str | None = None, constraint: str = "") -> Element:
-        tier = Element("TIER", LINGUISTIC_TYPE_REF=self._type(constraint), TIER_ID=name)
-        if parent is not None:
-            tier.set("PARENT_REF", parent)
-            if participant := self._parts("TIER", "TIER_ID")[parent].get("PARTICIPANT"):
-                tier.set("PARTICIPANT", participant)
-        return self._insert(tier)
-
-    def add_timed(self, tier: Element, text: str, start: str, end: str) -> str:
-        slots = {"TIME_SLOT_REF1": start, "TIME_SLOT_REF2": end}
-        return self._annotate(tier, "ALIGNABLE_ANNOTATION", slots, text)
+    def add_timed(
+        self,
+        name: str,
+        parent: str | None,
+        intervals: Iterable[Interval],
+        participant: str | None = None,
+    ) -> list[str]:
+        """A tier with times of its own. Returns the ids of its annotations."""
+        tier = self._add_tier(name, parent, "" if parent is None else _WITHIN, participant)
+        depth = self.depths[name] = self.depths.get(parent, 0) + 1
+        ids = []
+        for interval in intervals:
+            start, end = self._slot(interval.start, depth), self._slot(interval.end, -depth)
+            slots = {"TIME_SLOT_REF1": start, "TIME_SLOT_REF2": end}
+            ids.append(self._annotate(tier, "ALIGNABLE_ANNOTATION", slots, interval.text))
+        return ids
 
     def add_dependent(self, name: str, parent: str, texts: Iterable[tuple[str, str]]) -> None:
         """A tier that has no times of its own, only text for annotations of its parent."""
-        tier = self.add_tier(name, parent, _ONE_TO_ONE)
+        tier = self._add_tier(name, parent, _ONE_TO_ONE)
         for reference, text in texts:
             self._annotate(tier, "REF_ANNOTATION", {"ANNOTATION_REF": reference}, text)
 
     def finish(self) -> str:
+        if self.slots:
+            self._merge_slots()
         # ELAN numbers its next annotation from this.
         for header in self.root.iterfind("HEADER"):
             counter = header.find("PROPERTY[@NAME='lastUsedAnnotationId']")
@@ -118,6 +140,32 @@ class _Editor:
             ElementTree.indent(part, _INDENT, level=1)
         body = ElementTree.tostring(self.root, encoding="unicode")
         return f'<?xml version="1.0" encoding="UTF-8"?>\n{body}\n'
+
+    def _add_tier(
+        self, name: str, parent: str | None, constraint: str, participant: str | None = None
+    ) -> Element:
+        tier = Element("TIER", LINGUISTIC_TYPE_REF=self._type(constraint), TIER_ID=name)
+        if parent is not None:
+            tier.set("PARENT_REF", parent)
+            participant = self._parts("TIER", "TIER_ID")[parent].get("PARTICIPANT")
+        if participant:
+            tier.set("PARTICIPANT", participant)
+        return self._insert(tier)
+
+    def _slot(self, milliseconds: int, rank: int) -> str:
+        self.last_slot += 1
+        name = f"ts{self.last_slot}"
+        slot = Element("TIME_SLOT", TIME_SLOT_ID=name, TIME_VALUE=str(milliseconds))
+        self.slots.append(((milliseconds, rank), slot))
+        return name
+
+    def _merge_slots(self) -> None:
+        """The document's own keep their order, which is all that places those without a time."""
+        order = next(self.root.iterfind("TIME_ORDER"))
+        times = accumulate((float(slot.get("TIME_VALUE") or 0) for slot in order), max)
+        own = [((time, 0), slot) for time, slot in zip(times, order, strict=True)]
+        order[:] = [slot for _, slot in sorted(own + self.slots, key=lambda pair: pair[0])]
+        self.added.append(order)
 
     def _annotate(self, tier: Element, kind: str, attributes: dict[str, str], text: str) -> str:
         self.last_id += 1
@@ -157,26 +205,20 @@ class _Editor:
         return part
 
 
-def _add_speaker(editor: _Editor, time_order: Element, tiers: Tiers) -> None:
-    def slot(milliseconds: int) -> str:
-        name = f"ts{len(time_order) + 1}"
-        SubElement(time_order, "TIME_SLOT", TIME_SLOT_ID=name, TIME_VALUE=str(milliseconds))
-        return name
-
-    parent = tiers.name("segments")
-    segment_tier = word_tier = editor.add_tier(parent)
-    if tiers.speaker:
-        segment_tier.set("PARTICIPANT", tiers.speaker)
-    if any(tiers.words):
-        word_tier = editor.add_tier(tiers.name("words"), parent, _WITHIN)
-    ids = []
-    for segment, words in zip(tiers.segments, tiers.words, strict=True):
-        opening = slot(segment.start)  # At equal times, it has to come before its words' slots.
-        for word in words:
-            editor.add_timed(word_tier, word.text, slot(word.start), slot(word.end))
-        ids.append(editor.add_timed(segment_tier, segment.text, opening, slot(segment.end)))
+def _add_speaker(editor: _Editor, tiers: Tiers) -> None:
+    segments, words, letters = map(tiers.name, ("segments", "words", "letters"))
+    ids = editor.add_timed(segments, None, tiers.segments, tiers.speaker)
+    if tiers.words:
+        editor.add_timed(words, segments, tiers.words)
+    if tiers.letters:
+        editor.add_timed(letters, words, tiers.letters)
     for name, texts in tiers.labels.items():
-        editor.add_dependent(name, parent, zip(ids, texts, strict=True))
+        editor.add_dependent(name, segments, zip(ids, texts, strict=True))
+
+
+def _last_number(names: Iterable[str]) -> int:
+    numbers = (re.search(r"\d+$", name) for name in names)
+    return max((int(number[0]) for number in numbers if number), default=0)
 
 
 def _media_descriptor(media: Path, folder: Path) -> Element:

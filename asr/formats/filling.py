@@ -57,7 +57,7 @@ class Filling:
         """A tier called `name` for each that fits the patterns, or `name@Ann` for one of Ann's."""
         drafts = Drafts(document := read_annotations(path))
         tiers = drafts.without_labels(patterns).choose(patterns)
-        parents = dict(zip(_new_names(name, tiers), tiers, strict=True))
+        parents = dict(zip(new_names(name, tiers), tiers, strict=True))
         names = (each for new in parents for each in (new, *tier_names(new, is_translation)))
         for taken in (each for each in names if each in {tier.name for tier in document.tiers}):
             raise AsrError(f"{path}: has a tier {taken!r} already; name another with --new-tier")
@@ -84,12 +84,10 @@ class Filling:
 
     @property
     def clips(self) -> list[Clip]:
-        return [self._clip(segment, self.parents[name]) for name, segment in self.segments]
-
-    def _clip(self, segment: Annotation, tier: Tier) -> Clip:
-        start = max(segment.start + self.media.origin, 0)
-        duration = max(segment.end + self.media.origin - start, 0)
-        return Clip(self.media.path, start, duration, self.channels[tier.name])
+        return [
+            Clip(self.media.path, *self.media.part(segment), self.channels[self.parents[name].name])
+            for name, segment in self.segments
+        ]
 
     def copy(self, transcripts: Sequence[Transcript | None], folder: Path | None) -> str:
         """The file's text with the new tiers, to be kept in `folder`.
@@ -192,7 +190,8 @@ def _labels(transcript: Transcript | None) -> tuple[str, str, str]:
     return text, confidence_label(confidence or 0), status_label(text)
 
 
-def _new_names(name: str, tiers: Sequence[Tier]) -> list[str]:
+def new_names(name: str, tiers: Sequence[Tier]) -> list[str]:
+    """One for each of these tiers, with its owner where that is needed."""
     if len(tiers) == 1 and ("@" in name or "@" not in tiers[0].name):
         return [name]
     numbered = [str(number) for number in range(1, len(tiers) + 1)]

@@ -9,7 +9,7 @@ from typing import Any
 from asr.errors import AsrError
 from asr.formats.link import Link
 from asr.formats.timeline import milliseconds, one_line, speaker_of, spoken_segments
-from asr.transcription.transcript import CHANNEL_SPEAKERS, Segment, Span, Transcript, Word
+from asr.transcription.transcript import CHANNEL_SPEAKERS, Letter, Segment, Span, Transcript, Word
 
 # A paragraph of this length ends at the next pause, or without one at twice the length. A clip is
 # therefore always one line, and the lines printed for many clips can be scored as they are.
@@ -106,6 +106,7 @@ def _segment_object(segment: Segment) -> dict[str, Any]:
         "transcript": segment.transcript,
         "line": segment.line,
         "match": segment.match,
+        "fit": segment.fit,
         "model": segment.model,
         "confidence": segment.confidence and round(segment.confidence, 4),
     }
@@ -115,14 +116,18 @@ def _segment_object(segment: Segment) -> dict[str, Any]:
             {"text": each.text, "score": round(each.score, 4)} for each in segment.alternatives
         ]
     if segment.words:
-        fields["words"] = [
-            {"word": word.word, **_times(word), "probability": round(word.probability, 4)}
-            for word in segment.words
-        ]
+        fields["words"] = list(map(_word_object, segment.words))
     return fields
 
 
-def _times(span: Span | Segment | Word) -> dict[str, Any]:
+def _word_object(word: Word) -> dict[str, Any]:
+    fields = {"word": word.word, **_times(word), "probability": round(word.probability, 4)}
+    if word.letters:
+        fields["letters"] = [{"letter": each.letter, **_times(each)} for each in word.letters]
+    return fields
+
+
+def _times(span: Span | Segment | Word | Letter) -> dict[str, Any]:
     return {"start": round(span.start, 3), "end": round(span.end, 3)}
 
 

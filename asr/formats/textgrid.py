@@ -25,7 +25,7 @@ def as_textgrid(transcript: Transcript, _: Link) -> str:
         "item []:",
     ]
     for number, (name, intervals) in enumerate(named.items(), start=1):
-        lines += _tier(number, name, list(_end_to_end(intervals, end)))
+        lines += _tier(number, name, end_to_end(intervals, 0, end / 1000))
     return "\n".join(lines) + "\n"
 
 
@@ -57,26 +57,25 @@ def with_labels(source: str, labels: Mapping[str, Mapping[str, str]]) -> str:
     return "".join(parts) + source[reached:]
 
 
+def end_to_end(intervals: Iterable[Interval], start: float, end: float) -> list[Label]:
+    """A tier has no holes between these seconds: a pause is an interval without text."""
+    labels, reached = [], start
+    for interval in intervals:
+        if reached < interval.start / 1000:
+            labels.append((reached, interval.start / 1000, ""))
+        labels.append((interval.start / 1000, reached := interval.end / 1000, interval.text))
+    return [*labels, (reached, end, "")] if reached < end else labels
+
+
 def _by_name(tiers: Tiers) -> dict[str, list[Interval]]:
     named = {tiers.name("segments"): tiers.segments}
-    if words := [word for tier in tiers.words for word in tier]:
-        named[tiers.name("words")] = words
+    for kind, intervals in (("words", tiers.words), ("letters", tiers.letters)):
+        if intervals:
+            named[tiers.name(kind)] = intervals
     for name, texts in tiers.labels.items():
         labelled = zip(tiers.segments, texts, strict=True)
         named[name] = [replace(segment, text=text) for segment, text in labelled]
     return named
-
-
-def _end_to_end(intervals: Iterable[Interval], end: int) -> Iterator[Label]:
-    """A tier has no holes: a pause is an interval without text."""
-    reached = 0
-    for interval in intervals:
-        if reached < interval.start:
-            yield reached / 1000, interval.start / 1000, ""
-        yield interval.start / 1000, interval.end / 1000, interval.text
-        reached = interval.end
-    if reached < end:
-        yield reached / 1000, end / 1000, ""
 
 
 def _tier(number: int, name: str, labels: Sequence[Label]) -> Iterator[str]:

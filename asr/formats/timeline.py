@@ -1,7 +1,7 @@
 """Segments and words made fit for files that want one line of text and no two things at once."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from asr.transcription.transcript import Segment, Transcript
@@ -20,11 +20,12 @@ class Interval:
 
 @dataclass(frozen=True)
 class Tiers:
-    """One speaker's segments, with the words of each and the tiers that have a label for each."""
+    """One speaker's segments, their words and letters, and the tiers that have a label for each."""
 
     speaker: str | None
     segments: list[Interval]
-    words: list[list[Interval]]
+    words: list[Interval]
+    letters: list[Interval]
     labels: dict[str, list[str]]  # By the tier's name
     end: int
 
@@ -98,36 +99,58 @@ def tiers_of(transcript: Transcript) -> list[Tiers]:
     ]
 
 
+def words_and_letters(
+    segments: Sequence[Segment], spans: Iterable[Interval]
+) -> tuple[list[Interval], list[Interval]]:
+    """Each word inside its segment's span, and each letter inside its word."""
+    words, letters = [], []
+    for segment, span in zip(segments, spans, strict=True):
+        given = [_interval(word.start, word.end, word.word) for word in segment.words]
+        words += (placed := untangled(given, span.start, span.end, _room_for_words(segment)))
+        for word, within in zip(segment.words, placed, strict=True):
+            given = [_interval(each.start, each.end, each.letter) for each in word.letters]
+            letters += untangled(given, within.start, within.end)
+    return words, letters
+
+
+def segment_spans(segments: Sequence[Segment], start: int, end: int) -> list[Interval]:
+    """Between `start` and `end`, each with room for its words and letters."""
+    given = [_interval(segment.start, segment.end, segment.text) for segment in segments]
+    return untangled(given, start, end, [sum(_room_for_words(each)) or 1 for each in segments])
+
+
+def fit_label(segment: Segment) -> str:
+    return f"{segment.fit or 0:.2f} {segment.match}"
+
+
+def _room_for_words(segment: Segment) -> list[int]:
+    return [len(word.letters) or 1 for word in segment.words]
+
+
 def _tier_name(kind: str, speaker: str | None) -> str:
     """By a convention from Toolbox, `words@Ann` is a tier of Ann's."""
     return f"{kind}@{speaker}" if speaker else kind
 
 
 def _tiers(speaker: str | None, spoken: Sequence[Segment], end: int, is_translation: bool) -> Tiers:
-    segments = untangled(
-        [_interval(segment.start, segment.end, segment.text) for segment in spoken],
-        start=0,
-        end=end,
-        least=[len(segment.words) or 1 for segment in spoken],
-    )
-    words = [
-        untangled([_interval(w.start, w.end, w.word) for w in segment.words], span.start, span.end)
-        for segment, span in zip(spoken, segments, strict=True)
-    ]
+    segments = segment_spans(spoken, 0, end)
     labels = _labels(speaker, spoken, is_translation)
-    return Tiers(speaker, segments, words, labels, max(end, segments[-1].end if segments else 1))
+    end = max(end, segments[-1].end if segments else 1)
+    return Tiers(speaker, segments, *words_and_letters(spoken, segments), labels, end)
 
 
 def _labels(
     speaker: str | None, spoken: Sequence[Segment], is_translation: bool
 ) -> dict[str, list[str]]:
-    """What was said beside a translation, and how far a model's text can be trusted."""
+    """What was said beside a translation, and how far the text can be trusted."""
     from asr.corpus.annotations import drafts  # It brings in the decoders.
 
     labels = {}
     transcript_tier = _tier_name("transcript", speaker)
     if any(transcripts := [one_line(segment.transcript or "") for segment in spoken]):
         labels[transcript_tier] = transcripts
+    if any(segment.fit is not None for segment in spoken):
+        labels[_tier_name("fit", speaker)] = list(map(fit_label, spoken))
     # A known text that was aligned is nobody's draft.
     if all(segment.confidence is None or segment.match for segment in spoken):
         return labels

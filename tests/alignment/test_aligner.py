@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -72,11 +74,20 @@ def test_words_that_the_model_cannot_spell_get_the_time_between_the_others(model
 
 
 def test_another_recordings_text_is_refused_unless_trusted(model, clips):
-    audio, text = joined(clips[:2])[0], " ".join(UNREAD)
+    audio, text = clips[0], UNREAD[0]
     with pytest.raises(asr.AsrError, match="does not match the speech"):
         asr.align(model, audio, text, language="en")
     [segment] = asr.align(model, audio, text, language="en", trust_text=True).segments
     assert (segment.text, segment.match) == (text, "differs")
+
+
+def test_a_model_that_hears_badly_flags_a_wrong_text_and_refuses_none(tiny_model, clips, lines):
+    noise = np.random.default_rng(0).normal(0, 0.3 * clips[2].std(), len(clips[2]))
+    model, audio = asr.load(tiny_model), (clips[2] + noise).astype("f4")
+    assert asr.score([lines[2]], [model.transcribe(audio).text], metric="cer").rate > 0.3
+    [right], [wrong] = (asr.align(model, audio, text).segments for text in (lines[2], UNREAD[0]))
+    assert (right.text, wrong.match) == (lines[2], "differs")
+    assert right.fit > wrong.fit
 
 
 def test_no_speech_and_no_words_are_refused(model, clips):
@@ -84,3 +95,17 @@ def test_no_speech_and_no_words_are_refused(model, clips):
         asr.align(model, PAUSE, "Hello.")
     with pytest.raises(asr.AsrError, match="no words"):
         asr.align(model, clips[0], "\n...\n")
+
+
+@pytest.mark.slow
+def test_a_language_that_the_model_never_met_gets_word_edges_within_100_ms(corpora, tmp_path):
+    results = asr.align_corpus("base", corpora / "griko", tmp_path)
+    assert [result.error for result in results] == [None] * 99
+    true, found = [], []
+    for path in (corpora / "griko" / "wav2gr").iterdir():
+        true += (line.split()[-2:] for line in path.read_bytes().splitlines() if line.strip())
+        segments = json.loads((tmp_path / f"{path.stem}.json").read_bytes())["segments"]
+        found += ((word["start"], word["end"]) for each in segments for word in each["words"])
+    errors = np.abs(1000 * np.array(found) - 10 * np.array(true).astype(int)).round()
+    assert np.mean(errors <= 100) >= 0.88
+    assert np.median(errors) <= 30

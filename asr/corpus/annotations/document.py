@@ -44,6 +44,11 @@ class Media:
     path: Path
     origin: float = 0.0  # The second of the recording at which the document's time line starts
 
+    def part(self, annotation: Annotation) -> tuple[float, float]:
+        """An annotation's offset and duration in the recording."""
+        start = max(annotation.start + self.origin, 0)
+        return start, max(annotation.end + self.origin - start, 0)
+
 
 @dataclass(frozen=True)
 class Document:
