@@ -18,9 +18,9 @@ def run(tiny_model, clips, tmp_path):
     audio, text = tmp_path / "talk.wav", tmp_path / "talk.txt"
     soundfile.write(audio, np.concatenate([np.r_[clip, pause] for clip in clips[:5]]), SAMPLE_RATE)
 
-    def run(lines, *flags, encoding="utf-8-sig"):
+    def run(lines, *flags, encoding="utf-8-sig", model=tiny_model):
         text.write_text("\n".join(lines), encoding=encoding, newline="\r\n")
-        arguments = ["align", audio, text, "--model", tiny_model, *flags]
+        arguments = ["align", audio, text, "--model", model, *flags]
         return CliRunner().invoke(main, list(map(str, arguments)))
 
     return run
@@ -43,7 +43,7 @@ def test_lines_that_do_not_match_are_flagged_and_get_no_subtitle(run, samples, t
 
 
 def test_another_recordings_text_is_an_error_that_names_both_files(run):
-    result = run([UNREAD])
+    result = run([UNREAD], model="tiny")  # One that is sure of what it hears
     assert (result.exit_code, result.stdout) == (1, "")
     assert all(part in result.stderr for part in ("talk.wav", "talk.txt", "does not match"))
 
