@@ -167,6 +167,11 @@ def broadcast_packets(
 
 
 @cached_per_file
+def _stream_id(packet: av.Packet) -> int:
+    assert packet.stream is not None  # Only a packet that was made by hand has none.
+    return int(packet.stream.id)
+
+
 def _seek_points(path: File, stream_id: int) -> list[SeekPoint]:
     """About one a second. A timestamp may occur twice, so FFmpeg's own search is of no use."""
     points: list[SeekPoint] = []
@@ -176,7 +181,7 @@ def _seek_points(path: File, stream_id: int) -> list[SeekPoint]:
         pieces = map(as_piece, _followed(path, container, stream, math.inf))
         # The identifier is taken now, as a packet outlives the container of its stream.
         tagged = (
-            Piece(timestamp, seconds, (timestamp, packet.pos, packet.stream.id))
+            Piece(timestamp, seconds, (timestamp, packet.pos, _stream_id(packet)))
             for timestamp, seconds, packet in pieces
         )
         for start, (timestamp, position, identifier) in clock.place(tagged):
@@ -202,7 +207,7 @@ def _followed(
     for packet in demux(container, *container.streams.audio):
         if packet.stream is not stream:
             if count < PARALLEL_PACKETS and packet.size:
-                met.add(packet.stream.id)
+                met.add(_stream_id(packet))
             continue
         if (found_at := packet.pos) is not None:
             if found_at >= end:
