@@ -9,7 +9,7 @@ import json
 import os
 import tempfile
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property
@@ -296,6 +296,12 @@ class OutputFiles:
             with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
                 probe.write(b"\0")
             self._writable.add(folder)
+
+
+def files_among(options: Mapping[str, Any]) -> dict[str, Path]:
+    """The transcription options that name a file, which is then one of the job's inputs."""
+    named = ((key, options.get(key)) for key in ("speakers", "lm"))
+    return {key: Path(value) for key, value in named if isinstance(value, str | os.PathLike)}
 
 
 def digest(path: Path) -> str:

@@ -13,7 +13,7 @@ from asr.batch.output_folder import Destination, OutputFolder
 from asr.errors import AsrError
 from asr.formats import find_format, find_formats, render
 from asr.formats.timeline import from_to
-from asr.output_files import OutputFiles, digest
+from asr.output_files import OutputFiles, digest, files_among
 from asr.transcription.transcript import Transcript
 
 if TYPE_CHECKING:
@@ -107,8 +107,7 @@ class Run:
         if output_dir is not None:
             name = self.model.name if isinstance(self.model, LazyModel) else self.model.folder
             self.folder = OutputFolder(Path(output_dir), self.files, _settings(name, self.options))
-        if speakers := self.options.get("speakers"):
-            self.files.claim([], inputs=[Path(speakers)])
+        self.files.claim([], inputs=list(files_among(self.options).values()))
 
     def gather(
         self, inputs: Inputs, names: StrPath | Iterable[StrPath], extensions: Sequence[str] = ()
@@ -243,7 +242,7 @@ def _settings(model: StrPath | None, options: Mapping[str, Any]) -> str:
             words.append(f"--{name}" if value else f"--no-{name}")
         elif isinstance(value, list | tuple):
             words.append(f"--{name} {','.join(value)}")
-        elif key == "speakers" and os.access(value, os.R_OK) and Path(value).is_file():
+        elif key in files_among(options) and os.access(value, os.R_OK) and Path(value).is_file():
             words.append(f"--{name} {Path(value).name} (digest {digest(Path(value))[:8]})")
         else:
             words.append(f"--{name} {value}")

@@ -22,7 +22,7 @@ from asr.evaluation.scorecard import Scorecard, checked_metrics, default_metrics
 from asr.families.files import weight_files
 from asr.families.hub import SHORT_NAMES, find_model, repository_of
 from asr.metrics.scoring import Scorer
-from asr.output_files import OutputFiles, digest
+from asr.output_files import OutputFiles, digest, files_among
 from asr.text.cleaning import NO_RULES, CleaningRules, read_rules
 from asr.text.normalize import Normalizer
 from asr.transcription.recognizer import Recognizer, load
@@ -88,7 +88,7 @@ def evaluate(
     files = OutputFiles("", overwrite)
     if outputs := list(filter(None, [hypotheses_file, report_file])):
         files.job = _job(model, path, rows, options)
-        files.claim(outputs, _inputs(model, path, rows))
+        files.claim(outputs, [*_inputs(model, path, rows), *files_among(options).values()])
 
     recognizer = _loaded(model, device, options)
     own_task = task or recognizer.model.task
@@ -202,13 +202,15 @@ def _job(
     """All that decides the hypotheses, so that those of another run are not replaced."""
     name = _model_name(model)
     if folder := _own_folder(model):  # Training may since have put other weights there.
-        weights = [
-            digest(folder / file) for file in weight_files(folder) if (folder / file).is_file()
-        ]
+        files = {*weight_files(folder), *(path.name for path in folder.glob("*.safetensors"))}
+        files -= {"features.safetensors"}  # Only new weights bring new statistics.
+        weights = [digest(folder / file) for file in sorted(files) if (folder / file).is_file()]
         name = f"{folder.resolve()} (weights {_short_digest(weights)})"
     clips = (row.clip for _, row in rows if isinstance(row, Utterance))
     test_set = manifest.absolute() if manifest else f"rows {_short_digest(clips)}"
     search = [f", {key}={options[key]}" for key in sorted(options) if key != "threads"]
+    read = [path for path in files_among(options).values() if path.is_file()]
+    search += [f", {path.name} {digest(path)[:8]}" for path in read]
     return f"evaluate {SHORT_NAMES.get(name, name)} on {test_set}{''.join(search)}"
 
 
