@@ -37,8 +37,29 @@ class FrontEnd(nn.Module):
     config: FeatureConfig
     hop_length: int  # Samples for each frame
 
+    @property
+    def size(self) -> int:
+        """Features in a frame."""
+        return self.config.mels
+
+    @property
+    def identity(self) -> str:
+        """Front ends with the same one extract the same frames."""
+        return f"{type(self).__name__} {self.size}"
+
+    def place(self, device: torch.device, dtype: torch.dtype) -> None:
+        """Get ready to run. The precision is for a front end with layers of its own."""
+        self.to(device)
+
+    def fit(self, clips: Sequence[Tensor]) -> None:
+        """Take any statistics from a sample of a corpus's clips, each (frames, features)."""
+
     def extract(self, clips: Sequence[NDArray[np.float32]]) -> tuple[Tensor, Tensor]:
         """(batch, frames, features), and each clip's frame count on the CPU."""
+        raise NotImplementedError
+
+    def read(self, text: str) -> Tensor:
+        """(frames, features), for a front end that reads a transcript in place of sound."""
         raise NotImplementedError
 
     def normalize(self, frames: Tensor, lengths: Tensor, /) -> Tensor:
@@ -77,7 +98,6 @@ class LogMel(FrontEnd):
         return (centered - self.mean) / self.deviation * real
 
     def fit(self, clips: Sequence[Tensor]) -> None:
-        """Take the statistics from a sample of a corpus's log-mel clips, each (frames, mels)."""
         frames = torch.cat(
             [self._centered(clip[None], torch.tensor([len(clip)]))[0][0] for clip in clips]
         )
@@ -97,7 +117,7 @@ class LogMel(FrontEnd):
         return (spectrum.real.square() + spectrum.imag.square()) @ self.filters.T
 
     def _centered(self, log_mel: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        counts, real = _real_frames(log_mel, lengths)
+        counts, real = real_frames(log_mel, lengths)
         peak = log_mel.amax(2, keepdim=True).masked_fill(~real, -torch.inf).amax(1, keepdim=True)
         log_mel = torch.maximum(log_mel, peak - DYNAMIC_RANGE)
         if self.config.centering == "none":
@@ -121,7 +141,7 @@ class StandardizedLogMel(LogMel):
         self.window = torch.hann_window(WINDOW_LENGTH, periodic=False)
 
     def normalize(self, log_mel: Tensor, lengths: Tensor) -> Tensor:
-        counts, real = _real_frames(log_mel, lengths)
+        counts, real = real_frames(log_mel, lengths)
         centered = (log_mel - (log_mel * real).sum(1, keepdim=True) / counts) * real
         deviation = (centered.square().sum(1, keepdim=True) / (counts - 1).clamp(min=1)).sqrt()
         return centered / (deviation + 1e-5 / np.log(10))  # NeMo's logarithm is the natural one.
@@ -152,12 +172,12 @@ class Waveform(FrontEnd):
     def normalize(self, samples: Tensor, lengths: Tensor) -> Tensor:
         if not self.standardizes:
             return samples
-        counts, real = _real_frames(samples, lengths)
+        counts, real = real_frames(samples, lengths)
         centered = (samples - samples.sum(1, keepdim=True) / counts) * real
         return centered * (centered.square().sum(1, keepdim=True) / counts + self.floor).rsqrt()
 
 
-def _real_frames(frames: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+def real_frames(frames: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     """How many each clip has, (batch, 1, 1), and which they are, (batch, frames, 1)."""
     counts = lengths.to(frames.device, non_blocking=True)[:, None, None]
     return counts, torch.arange(frames.shape[1], device=frames.device)[:, None] < counts

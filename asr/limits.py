@@ -27,6 +27,9 @@ CTC_OUTPUTS = 16  # For each encoder frame
 
 # Training
 EPOCHS = 1_000_000
+SELF_TRAINING_ROUNDS = 100
+PERTURBED_COPIES = 100
+LORA_RANK = 1_024
 MASKS = 100  # SpecAugment's, for each clip or each second
 MASK_WIDTH = 100_000  # In mels or frames
 

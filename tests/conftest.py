@@ -81,6 +81,7 @@ def tiny_settings():
             "batch_seconds": 10,
             "ctc_weight": 0.5,
             "keep_checkpoints": 0,
+            "tune_search": False,
             **settings,
         }
 

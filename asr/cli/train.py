@@ -40,6 +40,21 @@ class TrainCommand(click.Command):
     metavar="MANIFEST...",
     help="The manifests to validate on.  [default: a part of --train]",
 )
+@click.option(
+    "--text",
+    multiple=True,
+    type=Path,
+    metavar="FILE",
+    help="Sentences with no audio, one a line, or a table of transcripts and translations.",
+)
+@click.option(
+    "--untranscribed",
+    multiple=True,
+    type=Path,
+    metavar="FOLDER|MANIFEST",
+    help="Recordings of any length to self-train on.",
+)
+@click.option("--teacher", metavar="MODEL", help="Have this model label them first.")
 @click.option("--output", required=True, type=Path, help="The run's folder.")
 @click.option(
     "--task",
@@ -50,7 +65,7 @@ class TrainCommand(click.Command):
     "--from",
     "start_from",
     metavar="MODEL",
-    help="Start from a checkpoint, or from the encoder of a Whisper such as base.",
+    help="Start from a checkpoint, or from a Whisper, Parakeet or wav2vec 2.0 encoder. Try small.",
 )
 @click.option(
     "--keep-decoder", is_flag=True, default=None, help="Fine-tune all of Whisper, with --from."
@@ -74,6 +89,8 @@ def train(
     config: Path | None,
     manifests: tuple[Path, ...],
     valid: tuple[Path, ...],
+    text: tuple[Path, ...],
+    untranscribed: tuple[Path, ...],
     output: Path,
     assignments: tuple[str, ...],
     device: str | None,
@@ -92,6 +109,13 @@ def train(
     settings |= {key: value for key, value in flags.items() if value is not None}
     tune_process(training=True, threads=threads)
     model = training.train(
-        manifests, output, valid=valid, settings=settings, device=device, threads=threads
+        manifests,
+        output,
+        valid=valid,
+        text=text,
+        untranscribed=untranscribed,
+        settings=settings,
+        device=device,
+        threads=threads,
     )
     click.echo(model)

@@ -26,7 +26,7 @@ class Target(NamedTuple):
 
 
 class Batch(NamedTuple):
-    log_mel: Tensor  # (batch, frames, mels)
+    frames: Tensor  # (batch, frames, features), not yet normalized
     lengths: Tensor
     inputs: Tensor  # (batch, tokens): what the decoder reads
     targets: Tensor  # (batch, tokens): what it should write, then NO_TARGET
@@ -36,7 +36,7 @@ class Batch(NamedTuple):
     def to(self, device: torch.device) -> "Batch":
         """The lengths stay on the CPU."""
         return self._replace(
-            log_mel=self.log_mel.to(device, non_blocking=True).float(),
+            frames=self.frames.to(device, non_blocking=True).float(),
             inputs=self.inputs.to(device, non_blocking=True),
             targets=self.targets.to(device, non_blocking=True),
             labels=self.labels.to(device, non_blocking=True),

@@ -41,6 +41,8 @@ class Judge:
     ) -> None:
         recognizer = load(name, device=device, threads=threads)
         self.name, self.model = name, recognizer.model
+        if self.model.translator is not None and task == "translate":
+            raise AsrError(f"{name}: is a cascade, which can judge transcripts only")
         known = language if language and recognizer.knows_language(language) else None
         try:
             self.options = resolve_options(self.model, {"task": task, "language": known})

@@ -10,7 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast, runtime_checkable
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from asr.families.base import SpeechModel
+    from asr.features import FrontEnd
+    from asr.model.network import Network
 
 
 class Family(Protocol):
@@ -33,6 +37,22 @@ class RoundingFamily(Protocol):
 
     def load_rounded(self, folder: Path) -> "SpeechModel":
         """The model with int8 layers, for inference on a CPU."""
+
+
+@runtime_checkable
+class PretrainedFamily(Protocol):
+    """One whose encoder can be the front end of a new character model."""
+
+    # How far up its layers say most about the sounds of a language that it does not know
+    PHONETIC_DEPTH: float
+
+    def empty_encoder(
+        self, config: Mapping[str, Any], preprocessor: Mapping[str, Any], path: Path
+    ) -> "tuple[FrontEnd, Network]":
+        """For these published tables, with no weights yet. Errors name the `path`."""
+
+    def read_weights(self, folder: Path) -> "Mapping[str, Tensor]":
+        """At least the encoder's, by our names."""
 
 
 def all_families() -> list[Family]:

@@ -1,7 +1,7 @@
 """What every family of models offers. Other code asks a model these things, never which it is."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -61,14 +61,17 @@ class SpeechModel:
     window_seconds: float  # The most audio that it reads at once
     language: str | None = None  # Its only language, if that is known
     task: Task = "transcribe"  # What it does unless asked otherwise
-    # Whether the CTC head learned what is said. If it learned a translation, it only aids training.
-    ctc_transcribes: bool = True
+    ctc_transcribes: bool = True  # Whether the CTC head learned what is said
     # The (layer, head) pairs whose cross-attention follows the speech, if they are known
     alignment_heads: tuple[tuple[int, int], ...] = ()
     # The Chinese script of its corpus, if it was taught one but is able to write the other too
     script: Script | None = None
     name: str | None = None  # If it was chosen for the user
     language_model: NgramModel | None = None  # Of the characters that it writes for its own task
+    # Fields of `SearchOptions` for its own task, as they were chosen on validation rows
+    tuned_search: Mapping[str, float] = field(default_factory=dict)
+    ctc_translates: bool = False  # Whether the CTC head has a say in a translation
+    translator: "SpeechModel | None" = None  # In a cascade, what translates this one's transcripts
 
     # Whether it learned from single utterances, so that a long recording must be cut into those
     reads_utterances: ClassVar[bool] = False
@@ -108,7 +111,14 @@ class SpeechModel:
         return bool(tokenizer.languages) and not (tokenizer.language_tokens or self.language)
 
     def ctc_writes(self, task: str) -> bool:
-        return self.network.ctc_head is not None and self.ctc_transcribes and task == "transcribe"
+        has_learned = self.ctc_transcribes if task == "transcribe" else self.ctc_translates
+        return self.network.ctc_head is not None and has_learned
+
+    def for_task(self, task: Task) -> "SpeechModel":
+        """Of a cascade, the part that writes this text."""
+        if self.translator is None:
+            return self
+        return self.translator if task == "translate" else replace(self, task=task, translator=None)
 
     def search_defaults(self, task: Task) -> Mapping[str, Any]:
         """Fields of `SearchOptions`. Refuses a task that the model cannot do."""
@@ -158,7 +168,7 @@ class SpeechModel:
                 memory = memory or [part.room_for(batch, longest) for part in parts]
                 for layer, part in zip(memory, parts, strict=True):
                     layer.fill(rows, part)
-            if keeps_output or decoder is None or self.ctc_writes("transcribe"):
+            if keeps_output or decoder is None or self.network.ctc_head is not None:
                 outputs.append(F.pad(encoded, (0, 0, 0, longest - encoded.shape[1])))
         state = None
         if memory:
@@ -168,6 +178,9 @@ class SpeechModel:
 
     def for_inference(self, device: torch.device, dtype: torch.dtype, *, exact: bool) -> Self:
         """The model, ready to run. Its network is changed in place, and may no longer be saved."""
+        if self.translator is not None:
+            self.translator.for_inference(device, dtype, exact=exact)
+        self.front_end.place(device, dtype)
         network = self.network.requires_grad_(False)
         if dtype == torch.bfloat16:
             pack_linears(network)
@@ -176,19 +189,21 @@ class SpeechModel:
                     torch.float32
                 )  # Its attention then needs no kernels compiled for each shape.
         network.to(device, dtype)
-        self.front_end.to(device)
         return self
 
     def fine_tuning(self, settings: "ModelSettings") -> "FineTuning":
         """How a training run with these settings starts from this model."""
         raise AsrError(
-            f"{settings.start_from}: training cannot start from this kind of model; give --from "
-            "a checkpoint of `asr train`, or a Whisper such as base"
+            f"{settings.start_from}: only the lower layers of this kind of model can be kept; "
+            "leave out --keep-decoder and keep_encoder"
         )
 
     def save(self, folder: Path) -> None:
         """Each file is replaced whole, and within a training run only the weights change."""
         raise NotImplementedError
+
+    def save_frozen(self, folder: Path) -> None:
+        """Write any further files that a checkpoint needs, and that training never changes."""
 
     def export(self, folder: Path, dtype: torch.dtype) -> None:
         """Write it in a layout that other runtimes read."""

@@ -25,7 +25,10 @@ SPECIALISTS = {code: name for family in all_families() for code, name in family.
 SHORT_NAMES = {name: id for family in all_families() for name, id in family.SHORT_NAMES.items()}
 
 # All that a model needs beside its weights. The JSON files left out are the Trainer's logs.
-_SMALL_FILES = r"(?!trainer_state|.*_results\.).*\.json|merges\.txt|features\.safetensors"
+_SMALL_FILES = (
+    r"(?!trainer_state|.*_results\.).*\.json|merges\.txt"
+    r"|(features|ngram|pretrained|translator\.\w+)\.safetensors"  # Of our checkpoints
+)
 # Beside a repository's snapshots, we keep the size of each of its files. That tells a whole
 # download from one that was interrupted, or from the part of it that another program needed.
 _LISTINGS = "asr-listings"

@@ -3,18 +3,20 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from asr.config import Range
+from asr import limits
+from asr.config import Count, Range
 from asr.corpus.batching import Indices, Target
 from asr.corpus.feature_cache import FeatureCache
 from asr.corpus.manifest import Utterance
 from asr.families.base import SpeechModel
-from asr.features import FeatureConfig
+from asr.features import FeatureConfig, FrontEnd, LogMel
 from asr.model.config import ModelConfig
 from asr.text.tokenizer import Task
 
@@ -26,9 +28,17 @@ class ModelSettings:
     task: Task = "transcribe"
     # The spoken language. By default, that of the rows.
     language: str | None = None
-    # The trained model to start from. Of Whisper, only the encoder unless `keep_decoder`.
+    # The trained model to start from. Of a published one, only the encoder's lower layers.
     start_from: str | None = None
+    pretrained_layers: Count = 0  # How many those are
+    # How many of the first layers stay as they are, with the convolutions before them
+    frozen_layers: Count = 0
+    # Fine-tune all of Whisper's encoder under a character decoder, or all of Whisper.
+    keep_encoder: bool = False
     keep_decoder: bool = False
+    # With Whisper's decoder kept, the rank of the adapters that are trained in place of its
+    # weights. By default 0, for none, unless the device's memory is too small for that.
+    lora_rank: Annotated[int, Range(0, limits.LORA_RANK)] | None = None
     # The language whose token Whisper's prompt is to use, if not that of the speech
     language_token: str | None = None
     # The field that the CTC head learns. By default the transcript, if the corpus has them.
@@ -49,6 +59,11 @@ class ModelSettings:
 
     def target_of(self, row: Utterance) -> str:
         return getattr(row, self.target) or ""
+
+    def with_target(self, row: Utterance, text: str) -> Utterance:
+        return (
+            replace(row, translation=text) if self.task == "translate" else replace(row, text=text)
+        )
 
     def ctc_target_of(self, row: Utterance) -> str:
         return getattr(row, self.ctc_target) or "" if self.ctc_target and self.ctc_weight else ""
@@ -90,6 +105,7 @@ class FamilyTraining(ABC):
     # Whether a first attempt says little of what transcription makes of a clip, so that
     # validation has to go through all of transcription, fallback included.
     needs_fallback = False
+    tunes_search = False  # Whether its checkpoints hold an n-gram and their search's weights
 
     @abstractmethod
     def check(self, settings: ModelSettings) -> None:
@@ -98,6 +114,13 @@ class FamilyTraining(ABC):
     def why_too_long(self, text: str) -> str | None:
         """Why the decoder cannot write all of this text, if it cannot."""
         return None
+
+    def extractor(self, settings: ModelSettings) -> FrontEnd:
+        """What makes the frames that training keeps."""
+        return LogMel(settings.features)
+
+    def feature_cache(self, folder: Path, settings: ModelSettings) -> FeatureCache:
+        return FeatureCache(folder, self.extractor(settings))
 
     @abstractmethod
     def initial_model(
@@ -115,7 +138,7 @@ class FamilyTraining(ABC):
 class FineTuning:
     """How a run starts from a trained model."""
 
-    source: SpeechModel
+    source: SpeechModel | None  # If the new model takes its shape
     # None keeps only the encoder, under a new character decoder and CTC head.
     training: FamilyTraining | None
     # The settings whose defaults differ from those for a new model, by their dotted names
@@ -124,3 +147,7 @@ class FineTuning:
     free_shape: Collection[str] = ()
     # It needs this share of the epochs that a new model does.
     epoch_share: float = 0.3
+    # Further defaults with low-rank adapters, if it can have them
+    lora_defaults: Mapping[str, Any] | None = None
+    # Further defaults, for a corpus of so many hours or more
+    defaults_by_hours: Mapping[float, Mapping[str, Any]] = field(default_factory=dict)

@@ -25,8 +25,10 @@ class ModelConfig:
     norm: Literal["pre", "post"] = "pre"
     activation: Literal["relu", "gelu", "silu"] = "relu"
     dropout: Annotated[float, Range(0, 0.9)] = 0.1
-    # "conv2d" shortens time by four, and Whisper's "conv1d" by two.
-    subsampling: Literal["conv2d", "conv1d"] = "conv2d"
+    # "conv2d" shortens time by four, Whisper's "conv1d" by two, and "linear" by `stacked_frames`.
+    subsampling: Literal["conv2d", "conv1d", "linear"] = "conv2d"
+    stacked_frames: Annotated[int, Range(1, limits.CTC_OUTPUTS)] = 1
+    input_dropout: Annotated[float, Range(0, 0.9)] = 0.0  # Of what a "linear" input layer reads
     subsampling_channels: PositiveCount = 32
     # The rows of a stored position table. 0 computes sinusoids, for any length.
     encoder_positions: Count = 0
@@ -42,7 +44,7 @@ class ModelConfig:
 
     @property
     def subsampling_factor(self) -> int:
-        return 4 if self.subsampling == "conv2d" else 2
+        return {"conv2d": 4, "conv1d": 2, "linear": self.stacked_frames}[self.subsampling]
 
     def check(self) -> None:
         """The rules that tie one setting to another."""

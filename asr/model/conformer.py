@@ -59,6 +59,10 @@ class RelativeSelfAttention(SelfAttention):
         self.content_bias = nn.Parameter(torch.zeros(heads, width // heads))
         self.distance_bias = nn.Parameter(torch.zeros(heads, width // heads))
         self._kept_keys: Tensor | None = None
+        self.register_load_state_dict_post_hook(RelativeSelfAttention._drop_kept_keys)
+
+    def _drop_kept_keys(self, _: object) -> None:
+        self._kept_keys = None
 
     def project(
         self, sequence: Tensor, bias: Tensor | None

@@ -1,5 +1,7 @@
 """The encoder: from log-mel frames to a shorter sequence that knows its context."""
 
+from itertools import chain
+
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
@@ -54,7 +56,13 @@ class Encoder(nn.Module):
     @property
     def like(self) -> Tensor:
         """A tensor with the device and the type of its activations. No backend swaps a norm."""
-        return next(part.weight for part in self.modules() if isinstance(part, nn.LayerNorm))
+        norms = (part.weight for part in self.modules() if isinstance(part, nn.LayerNorm))
+        return next(chain(norms, self.parameters()))
+
+    def cut(self, layers: int) -> nn.ModuleList:
+        """End with the hidden states after this many blocks. Returns the other blocks."""
+        self.blocks, rest = self.blocks[:layers], self.blocks[layers:]
+        return rest
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return -(-lengths // self.factor)
@@ -77,12 +85,16 @@ class TransformerEncoder(Encoder):
             Residual(Recurrence(config), config) if recurrent else EncoderBlock(config)
             for _ in range(config.encoder_layers)
         )
-        self.norm = nn.LayerNorm(config.width)
+        self.norm: nn.Module = nn.LayerNorm(config.width)
+
+    def cut(self, layers: int) -> nn.ModuleList:
+        self.norm = nn.Identity()
+        return super().cut(layers)
 
     def forward(
         self, features: Tensor, lengths: Tensor, sample: FrameSample | None = None
     ) -> tuple[Tensor, Tensor]:
-        frames, lengths = self.subsampling(features.to(self.norm.weight.dtype), lengths)
+        frames, lengths = self.subsampling(features.to(self.like.dtype), lengths)
         padding = Padding(lengths, frames, sample)
         positions = sample.positions.to(frames.device, non_blocking=True) if sample else None
         frames = self.dropout(self.positions(frames, positions=positions))

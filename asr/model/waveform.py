@@ -101,10 +101,17 @@ class WaveformEncoder(Encoder):
             width, width, kernel, padding=kernel // 2, groups=waveform.position_groups
         )
         self.blocks = nn.ModuleList(EncoderBlock(config) for _ in range(config.encoder_layers))
-        self.norm, self.norm_first = nn.LayerNorm(width), config.norm == "post"
+        self.norm: nn.Module = nn.LayerNorm(width)
+        self.norm_first = config.norm == "post"
         narrow = replace(config, feed_forward=waveform.adapter_width, activation="relu")
         count = config.encoder_layers if waveform.adapter_width else 0
         self.adapters = nn.ModuleList(Residual(FeedForward(narrow), narrow) for _ in range(count))
+
+    def cut(self, layers: int) -> nn.ModuleList:
+        self.adapters = self.adapters[:layers]
+        if not self.norm_first:
+            self.norm = nn.Identity()
+        return super().cut(layers)
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return (lengths - self.convolutions.receptive_field).clamp(min=0) // self.factor + 1

@@ -59,6 +59,8 @@ def plot_attention(
 ) -> None:
     resolved = resolve_options(recognizer.model, options)
     model, kind = recognizer.writer().for_language(resolved.language), selection.kind
+    if model.translator is not None and resolved.task == "translate":
+        raise AsrError("a cascade's translator does not attend to speech; give --task transcribe")
     layers = _chosen("layer", selection.layers, _layer_count(model, kind))
     heads = _chosen("head", selection.heads, model.network.config.heads)
     excerpt = Excerpt.of(clip, model.window_seconds)

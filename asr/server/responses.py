@@ -153,7 +153,8 @@ class Responder:
         }
 
     def _tokens(self, text: str) -> list[int]:
-        return self.model.tokenizer.encode(self.model.tokenizer.spell(text))
+        tokenizer = self.model.for_task(self.options.task).tokenizer
+        return tokenizer.encode(tokenizer.spell(text))
 
 
 def describe_tracks(path: Path, wanted: int | str | None) -> list[dict[str, Any]]:

@@ -1,21 +1,25 @@
-"""Speed perturbation, SpecAugment and noise, all on log-mel frames so that one cache serves."""
+"""Speed perturbation, SpecAugment and noise. On log-mel frames, one cache serves for them all."""
 
 import logging
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+import soxr
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from asr.audio import SAMPLE_RATE, Samples, read_audio
 from asr.corpus import lengths
 from asr.corpus.batching import Indices, nearest_padded_lengths
 from asr.corpus.feature_cache import FeatureCache
 from asr.corpus.manifest import Utterance
 from asr.corpus.readers.recordings import Recordings
 from asr.errors import AsrError, AudioError
-from asr.features import FRAMES_PER_SECOND, POWER_FLOOR, mel_corners_hz
+from asr.features import FRAMES_PER_SECOND, HOP_LENGTH, POWER_FLOOR, mel_corners_hz
 from asr.training.config import AugmentationConfig
 
 logger = logging.getLogger(__name__)
@@ -56,8 +60,8 @@ def _pitch_mixing(mels: int, factor: float) -> Tensor:
     return torch.from_numpy(1 - np.abs(bands[:, None] - sources)).clamp(min=0).float()
 
 
-def mask(features: Tensor, lengths: Tensor, config: AugmentationConfig) -> Tensor:
-    """Blank out random bands and spans of normalized (batch, frames, mels)."""
+def mask(features: Tensor, lengths: Tensor, config: AugmentationConfig, stride: int = 1) -> Tensor:
+    """Blank out bands and spans of (batch, frames, features), which are `stride` hops apart."""
     batch, frames, mels = features.shape
     bands = _outside_spans(
         mels,
@@ -65,11 +69,11 @@ def mask(features: Tensor, lengths: Tensor, config: AugmentationConfig) -> Tenso
         counts=torch.full((batch,), config.frequency_masks),
         widest=config.frequency_mask_mels,
     )
-    expected = lengths * (config.time_masks_per_second / FRAMES_PER_SECOND)
+    expected = lengths * (stride * config.time_masks_per_second / FRAMES_PER_SECOND)
     counts = (expected + torch.rand(batch)).long()
-    spans = _outside_spans(frames, lengths, counts, config.time_mask_frames)
+    spans = _outside_spans(frames, lengths, counts, config.time_mask_frames // stride)
     bands, spans = (kept.to(features.device, non_blocking=True) for kept in (bands, spans))
-    return features * bands[:, None] * spans[:, :, None]
+    return (features * bands[:, None] if config.frequency_masks else features) * spans[:, :, None]
 
 
 def _outside_spans(size: int, extents: Tensor, counts: Tensor, widest: int) -> Tensor:
@@ -129,6 +133,41 @@ class Noise:
         ]
         snr_db = random.uniform(self.config.least_snr_db, self.config.most_snr_db)
         return mix(log_mel, stretch.float(), snr_db)
+
+
+@dataclass(frozen=True)
+class PerturbedCopy:
+    """Speed perturbation and noise for the samples, where a front end is too slow to run again."""
+
+    number: int
+    copies: int
+    speed: float
+    noise: tuple[Utterance, ...]
+    noise_share: float
+    snr_db: tuple[float, float]
+
+    @classmethod
+    def all(cls, config: AugmentationConfig, noise: list[Utterance]) -> list["PerturbedCopy"]:
+        copies, snr_db = max(config.copies, bool(noise)), (config.least_snr_db, config.most_snr_db)
+        return [
+            cls(number, copies, config.speed, tuple(noise), config.noise_share, snr_db)
+            for number in range(copies)
+        ]
+
+    def __call__(self, samples: Samples) -> Samples:
+        random = np.random.default_rng([self.number, len(samples)])
+        # Each copy has its own part of the range of speeds, so that no two are alike.
+        speed = 1 + self.speed * (2 * (self.number + random.random()) / self.copies - 1)
+        if len(samples) > 2 * HOP_LENGTH:
+            samples = soxr.resample(samples, round(speed * SAMPLE_RATE, -2), SAMPLE_RATE)
+        if self.noise and random.random() < self.noise_share:
+            with suppress(AudioError):
+                piece = read_audio(self.noise[random.integers(len(self.noise))].clip)
+                noise = np.resize(np.roll(piece, random.integers(1 << 30)), len(samples))
+                if noise.var() > SILENT_POWER:
+                    gain = samples.std() / noise.std() / 10 ** (random.uniform(*self.snr_db) / 20)
+                    samples = samples + np.float32(gain) * noise
+        return samples
 
 
 def mix(speech: Tensor, noise: Tensor, snr_db: float) -> Tensor:

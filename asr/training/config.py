@@ -4,6 +4,7 @@ import math
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -62,6 +63,8 @@ class AugmentationConfig:
     speed: Spread = 0.1
     # Its pace then changes by about this much more, at the same pitch.
     tempo: Spread = 0.05
+    # A frozen encoder runs once, on each clip as it is and on this many perturbed copies.
+    copies: Annotated[int, Range(0, limits.PERTURBED_COPIES)] = 0
     frequency_masks: Annotated[int, Range(0, limits.MASKS)] = 2
     frequency_mask_mels: Annotated[int, Range(0, limits.MASK_WIDTH)] = 15
     time_masks_per_second: Annotated[float, Range(0, limits.MASKS)] = 1.0
@@ -77,7 +80,7 @@ class AugmentationConfig:
 class OptimizerConfig:
     kind: Literal["muon", "adamw"] = "muon"
     learning_rate: Amount = 0.002
-    # The encoder's rate, as a multiple of that one. An encoder that is trained already needs less.
+    # As a multiple of that one, for the encoder or the pretrained part of it, which needs less.
     encoder_rate: Amount = 1.0
     weight_decay: Amount = 0.05
     clip_norm: Amount = 1.0
@@ -90,8 +93,14 @@ class OptimizerConfig:
 
 @dataclass(frozen=True)
 class TrainingConfig(ModelSettings):
-    # How many of the encoder's first layers stay as they are, with the convolutions before them
-    frozen_layers: Count = 0
+    # Whether an n-gram joins the search, and the search's weights are chosen on the validation rows
+    tune_search: bool = True
+    # How often audio with no transcripts is labelled and learned from, and by which model at first
+    self_training_rounds: Annotated[int, Range(1, limits.SELF_TRAINING_ROUNDS)] = 2
+    teacher: str | None = None
+    # Whether to translate by way of a transcript. By default, if that gives more pairs to learn.
+    cascade: bool | None = None
+    translator_epochs: Annotated[int, Range(1, limits.EPOCHS)] | None = None
     # What chooses the best checkpoint. By default CER, or chrF for translation.
     metric: Literal["cer", "wer", "chrf", "bleu"] | None = None
     size: Literal["tiny", "small", "medium", "large"] | None = None
@@ -160,9 +169,11 @@ def resolve_config(
     on_cpu: bool = False,
     transcribed_share: float = 1.0,
     fine_tuning: FineTuning | None = None,
+    lora_rank: int = 0,
 ) -> TrainingConfig:
     """The settings, with whatever they leave open chosen for a corpus of this many hours."""
-    config = starting_config(settings, fine_tuning)
+    settings = {"lora_rank": lora_rank, **settings}
+    config = starting_config(settings, fine_tuning, hours)
     if fine_tuning is None:
         sizes = [size for size, least in SIZE_HOURS.items() if hours >= least]
         size = config.size or [size for size in sizes if size in CPU_SIZES or not on_cpu][-1]
@@ -187,20 +198,33 @@ def usual_epochs(hours: float, fine_tuning: FineTuning | None) -> int:
     return round(from_scratch * (fine_tuning.epoch_share if fine_tuning else 1))
 
 
-def starting_config(settings: Mapping[str, Any], fine_tuning: FineTuning | None) -> TrainingConfig:
+def starting_config(
+    settings: Mapping[str, Any], fine_tuning: FineTuning | None, hours: float = 0
+) -> TrainingConfig:
     """The settings over those that suit the model to start from, whose shape they must keep."""
+    given = configured(TrainingConfig(), settings)
+    with_lora = fine_tuning.lora_defaults if fine_tuning else None
+    if given.lora_rank and with_lora is None:
+        raise AsrError("lora_rank is for all of a Whisper; give --from and --keep-decoder")
     if fine_tuning is None:
-        config = configured(TrainingConfig(), settings)
-        if config.keep_decoder or config.frozen_layers:
+        if given.keep_decoder or given.frozen_layers:
             raise AsrError("--keep-decoder and frozen_layers need a trained model; give --from")
-        return config
-    source = fine_tuning.source
-    defaults = TrainingConfig(model=source.network.config, features=source.front_end.config)
-    defaults = configured(defaults, fine_tuning.defaults)
+        if given.keep_encoder or given.pretrained_layers:
+            raise AsrError("keep_encoder and pretrained_layers need a trained model; give --from")
+        return given
+    defaults, fixed = TrainingConfig(), ["size", "features.mels"]
+    if source := fine_tuning.source:
+        defaults = TrainingConfig(model=source.network.config, features=source.front_end.config)
+        fixed += ["model.", "features.", "pretrained_layers"]
+    by_hours = (more for least, more in fine_tuning.defaults_by_hours.items() if hours >= least)
+    defaults = reduce(configured, [fine_tuning.defaults, *by_hours], defaults)
+    if given.lora_rank and with_lora:
+        defaults = configured(defaults, with_lora)
     config = configured(defaults, settings)
-    wanted, free = flattened(config), {"model.dropout", *fine_tuning.free_shape}
+    wanted = flattened(config)
+    free = {"model.dropout", "model.input_dropout", *fine_tuning.free_shape}
     for key, value in flattened(defaults).items():
-        is_shape = key.startswith(("size", "model.", "features.")) and key not in free
+        is_shape = key.startswith(tuple(fixed)) and key not in free
         if is_shape and wanted[key] != value:
             raise AsrError(f"{config.start_from}: has its own {key}; leave that setting out")
     return config
@@ -209,9 +233,9 @@ def starting_config(settings: Mapping[str, Any], fine_tuning: FineTuning | None)
 def _check(config: TrainingConfig) -> None:
     """The rules that tie one setting to another."""
     config.model.check()
-    if config.frozen_layers > config.model.encoder_layers:
+    if config.frozen_layers > (layers := config.pretrained_layers or config.model.encoder_layers):
         raise AsrError(
-            f"frozen_layers must be at most the encoder's {config.model.encoder_layers} layers, "
+            f"frozen_layers must be at most the encoder's {layers} layers, "
             f"not {config.frozen_layers}"
         )
     if config.ctc_target == "translation" and config.task != "translate":

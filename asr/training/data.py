@@ -6,18 +6,23 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from asr import atomic
+from asr.audio import Clip, is_media
 from asr.cores import available_cores
 from asr.corpus.checks import check, report_overlap, report_problems
 from asr.corpus.manifest import Problem, Utterance, from_rows, read_as_in_0_1, read_manifest
+from asr.corpus.merging import cleaned, shared_rules
+from asr.corpus.readers.recordings import Recordings
 from asr.corpus.splits import set_aside
 from asr.errors import AsrError
 from asr.families.training import FamilyTraining
-from asr.features import FRAMES_PER_SECOND
+from asr.features import FRAMES_PER_SECOND, HOP_LENGTH
+from asr.text.cleaning import CleaningRules
 from asr.training.config import TrainingConfig
 
 Rows = Iterable[Mapping[str, Any] | Utterance]
@@ -36,6 +41,16 @@ class Corpus:
     manifests: list[Path]  # Those that are files
     is_split: bool  # Whether `valid` was set aside from the training rows
     as_in_0_1: bool = False  # A run that release 0.1.0 began goes on with the rows that it had.
+    pseudo_labelled: int = 0  # So many of the last training rows have a model's text.
+
+    @property
+    def transcribed(self) -> list[Utterance]:
+        """The training rows whose text is the user's."""
+        return self.train[: len(self.train) - self.pseudo_labelled]
+
+    def rules(self, target: str) -> CleaningRules:
+        """Those by which every row's text has been cleaned."""
+        return self.valid[0].cleaning(target)
 
     @property
     def hours(self) -> float:
@@ -55,7 +70,7 @@ class Corpus:
         rows = [*self.train, *self.valid]
         return {
             "corpus": texts.hexdigest(),
-            "audio": _audio_digest(rows),
+            "audio": audio_digest(rows),
             "languages": _digest([row.language for row in rows]),
         }
 
@@ -79,13 +94,59 @@ def read_corpus(
     if not for_training:
         raise AsrError("there is nothing to train on; give a manifest, or rows")
     paths = [each for each in (*for_training, *for_validation) if isinstance(each, Path)]
-    if not for_validation:
-        return Corpus(*set_aside(usable(for_training)), paths, is_split=True, as_in_0_1=as_in_0_1)
-    corpus = Corpus(
-        usable(for_training), usable(for_validation), paths, is_split=False, as_in_0_1=as_in_0_1
-    )
-    report_overlap(corpus.train, corpus.valid)
-    return corpus
+    rows = usable(for_training)
+    rows, held_out = _cleaned_alike(rows, usable(for_validation))
+    if held_out:
+        report_overlap(rows, held_out)
+    else:
+        rows, held_out = set_aside(rows)
+    return Corpus(rows, held_out, paths, is_split=not for_validation, as_in_0_1=as_in_0_1)
+
+
+def read_untranscribed(sources: Manifests, config: TrainingConfig) -> list[Utterance]:
+    """A row for each recording, or for each row of a manifest, whose text is not used."""
+    found: dict[Clip, Utterance] = {}
+    problems: list[Problem] = []
+    for source in _listed(sources):
+        rows, malformed = _untranscribed_rows(source)
+        found |= {row.clip: replace(row, id=None, text=None, translation=None) for row in rows}
+        problems += malformed
+    if not (total := len(found) + len(problems)):
+        if config.teacher:
+            raise AsrError("a teacher needs audio to label; give --untranscribed")
+        return []
+    usable, unusable = check(list(found.values()), target=None)
+    report_problems(problems + unusable, total, "the untranscribed audio")
+    return usable
+
+
+def _untranscribed_rows(source: Path | Rows) -> tuple[list[Utterance], list[Problem]]:
+    if not isinstance(source, Path):
+        return from_rows(source)
+    problems: list[Problem] = []
+    if source.is_dir() or is_media(source):
+        names = Recordings(source).by_key.values() if source.is_dir() else ["."]
+        paths = sorted(str((source / name).resolve()) for name in names)
+        rows = [Utterance(path, origin=path) for path in paths]
+    else:
+        rows, problems = read_manifest(source)
+    if not (rows or problems):
+        raise AsrError(f"{source}: has no recordings")
+    return rows, problems
+
+
+def _cleaned_alike(*parts: list[Utterance]) -> Sequence[list[Utterance]]:
+    """Manifests that were prepared with different rules would teach two spellings."""
+    for target in ("text", "translation"):
+        if rules := shared_rules(chain(*parts), target):
+            parts = tuple(
+                [
+                    row if row.cleaning(target) == rules else cleaned(row, target, rules)
+                    for row in part
+                ]
+                for part in parts
+            )
+    return parts
 
 
 def _listed(given: Manifests) -> list[Path | Rows]:
@@ -121,7 +182,8 @@ def _usable_rows(
     if config.task == "transcribe" and rows and all(r.translation and not r.text for r in rows):
         raise AsrError(f"{name}: has translations and no text; give --task translate")
     # The check counts outputs for every four frames, of which Whisper's encoder has two.
-    ctc_outputs = max(1, config.model.ctc_outputs) * 4 // config.model.subsampling_factor
+    factor = config.model.subsampling_factor * family.extractor(config).hop_length // HOP_LENGTH
+    ctc_outputs = max(1, max(1, config.model.ctc_outputs) * 4 // factor)
     checked, unusable = check(rows, target=config.target, ctc_outputs=ctc_outputs)
     problems += unusable
     usable = []
@@ -145,7 +207,7 @@ def _why_too_long(row: Utterance, config: TrainingConfig, family: FamilyTraining
     return reason and f"{reason}; cut it up"
 
 
-def _audio_digest(rows: Sequence[Utterance]) -> str:
+def audio_digest(rows: Sequence[Utterance]) -> str:
     """Of each row's recording, track and channel, and of the recordings' sizes and bytes."""
     numbers: dict[str, int] = {}
     recordings = [numbers.setdefault(row.audio_filepath, len(numbers)) for row in rows]

@@ -25,8 +25,9 @@ from asr.corpus.batching import (
 )
 from asr.corpus.feature_cache import FeatureCache
 from asr.corpus.manifest import Utterance
+from asr.errors import AudioError
 from asr.families.training import Example, Examples
-from asr.features import FRAMES_PER_SECOND
+from asr.features import FRAMES_PER_SECOND, HOP_LENGTH, LogMel
 from asr.training.augmentation import Noise, change_pace, change_pitch, draw_lengths_and_speeds
 from asr.training.config import TrainingConfig
 from asr.training.distributed import ProcessGroup
@@ -58,12 +59,13 @@ class TrainingSet(Dataset[LoadedStep]):
         self,
         utterances: Sequence[Utterance],
         examples: Examples,
-        cache: FeatureCache,
+        caches: Sequence[FeatureCache],
         noise: Noise,
         config: TrainingConfig,
     ) -> None:
-        self.utterances, self.cache, self.noise, self.config = utterances, cache, noise, config
-        self.examples = examples
+        """The first cache is of the audio as it is, and any others are of perturbed copies."""
+        self.utterances, self.caches, self.noise, self.config = utterances, caches, noise, config
+        self.examples, self.front_end = examples, caches[0].front_end
         self.seconds = np.array([utterance.duration for utterance in utterances])
         self.frames = (self.seconds * FRAMES_PER_SECOND).astype(np.int64)
 
@@ -77,7 +79,7 @@ class TrainingSet(Dataset[LoadedStep]):
             batch_size=None,
             sampler=itertools.islice(itertools.chain.from_iterable(plans), first_step, None),
             collate_fn=_as_it_is,
-            num_workers=_worker_count(group.device),
+            num_workers=_worker_count(group.device) if self.caches[0].is_cheap else 0,
             pin_memory=group.device.type == "cuda",
             worker_init_fn=_leave_stopping_to_the_trainer,
         )
@@ -99,8 +101,10 @@ class TrainingSet(Dataset[LoadedStep]):
     def load(self, examples: Sequence[Example], epoch: int = 0) -> tuple[Batch | None, list[str]]:
         """A batch of the examples whose audio can be read, and a message for each that cannot."""
         rows = [placement.row for example in examples for placement in example.placements]
-        log_mels = self.cache.load([self.utterances[row] for row in rows])
-        found = dict(zip(rows, log_mels, strict=True))
+        found: dict[int, Tensor | AudioError] = {}
+        for number, cache in enumerate(self.caches):  # A row goes through its copies in turn.
+            chosen = [row for row in rows if (row + epoch) % len(self.caches) == number]
+            found |= zip(chosen, cache.load([self.utterances[row] for row in chosen]), strict=True)
         readable = {row: frames for row, frames in found.items() if isinstance(frames, Tensor)}
         unreadable = [
             f"{self.utterances[r].origin}: {found[r]}" for r in found if r not in readable
@@ -114,10 +118,13 @@ class TrainingSet(Dataset[LoadedStep]):
         targets = [example.target for example in examples]
         return make_batch(clips, targets, self.config.most_frames), unreadable
 
-    def _frames_of(self, example: Example, log_mels: dict[int, Tensor], epoch: int) -> Tensor:
-        clip = torch.full((example.frames, self.cache.mels), SILENCE)
+    def _frames_of(self, example: Example, features: dict[int, Tensor], epoch: int) -> Tensor:
+        if not isinstance(self.front_end, LogMel):
+            frames = max(1, round(example.frames * HOP_LENGTH / self.front_end.hop_length))
+            return change_pace(features[example.placements[0].row], frames)
+        clip = torch.full((example.frames, self.front_end.size), SILENCE)
         for row, frames, pitch, start in example.placements:
-            perturbed = change_pitch(change_pace(log_mels[row], frames), pitch)
+            perturbed = change_pitch(change_pace(features[row], frames), pitch)
             clip[start : start + frames] = perturbed[: example.frames - start]
         return self.noise.added_to(clip, seed=(self.config.seed, epoch, example.placements[0].row))
 
@@ -142,9 +149,9 @@ class TrainingSet(Dataset[LoadedStep]):
             yield Step(epoch, number, len(batches), rows, seconds, count, micro_batches)
 
 
-def idle_batch(mels: int) -> Batch:
+def idle_batch(features: int) -> Batch:
     """For a rank whose shard of a step is empty, and which must still join the all-reduce."""
-    return make_batch([torch.zeros(8, mels)], [Target([0, 0], [])])
+    return make_batch([torch.zeros(8, features)], [Target([0, 0], [])])
 
 
 def _worker_count(device: torch.device) -> int:

@@ -16,6 +16,8 @@ from torch import Tensor
 from asr import hardware
 from asr.errors import AsrError
 from asr.families.base import SpeechModel
+from asr.model.lora import adapters
+from asr.model.network import Network
 from asr.training.distributed import ProcessGroup, accumulating
 from asr.training.loader import LoadedStep, Step, TrainingSet, idle_batch
 from asr.training.loss import joint_loss
@@ -50,12 +52,11 @@ class Trainer:
         self.model, self.data, self.valid = model, data, valid
         self.folder, self.group = folder, group
         model.front_end.to(group.device)
-        model.network.to(group.device).train()
-        # The averaged weights, which are validated and saved, live in a float32 twin.
-        self.averaged = replace(model, network=copy.deepcopy(model.network).eval())
+        dtype = hardware.training_dtype(group.device) if config.mixed_precision else torch.float32
+        model.network.to(group.device, dtype if config.lora_rank else torch.float32).train()
+        self.averaged = replace(model, network=_twin(model.network, bool(config.lora_rank)))
         self.optimizer = Optimizer(model.network, config.optimizer)
-        if config.mixed_precision:
-            model.network.to(hardware.training_dtype(group.device))
+        model.network.to(dtype)
         self.micro_batch_seconds = config.micro_batch_seconds or fit_micro_batch_seconds(
             model, data, group.device
         )
@@ -116,7 +117,7 @@ class Trainer:
         if not batches:
             # An empty shard adds nothing. One of which nothing can be read spoils the step.
             scale = math.nan if loaded.unreadable else 0.0
-            batches = [idle_batch(self.config.features.mels)]
+            batches = [idle_batch(self.model.front_end.size)]
         total = torch.zeros((), device=group.device)
         for batch in batches:
             with accumulating(self.network, last=batch is batches[-1]):
@@ -163,7 +164,7 @@ class Trainer:
                 "epoch": progress.epoch,
                 "steps": progress.steps,
                 "loss": totals.loss / max(1, totals.tokens),
-                **{f"valid_{metric}": value for metric, value in result.scores.items()},
+                **result.scores,
                 "learning_rate": rate,
                 "skipped_steps": totals.skipped_steps,
                 "audio_seconds": round(totals.audio_seconds, 2),
@@ -185,6 +186,15 @@ class Trainer:
             tensors = self.optimizer.state | self.model.front_end.state_dict()
             self.folder.save_state(self.progress, tensors)
         self.saved_at = time.monotonic()
+
+
+def _twin(network: Network, shares_frozen: bool) -> Network:
+    """For the averaged weights, which are validated and saved, in float32."""
+    shared = [each for each in network.parameters() if shares_frozen and not each.requires_grad]
+    twin = copy.deepcopy(network, {id(weight): weight for weight in shared}).eval()
+    for adapter in adapters(twin):
+        adapter.float()
+    return twin
 
 
 def seed_generators(seed: int, device: torch.device) -> None:

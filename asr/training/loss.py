@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from asr.backends.training import summed_ctc_loss
 from asr.corpus.batching import NO_TARGET, Batch
-from asr.features import FrontEnd
+from asr.features import HOP_LENGTH, FrontEnd
 from asr.training.augmentation import mask
 from asr.training.config import TrainingConfig
 
@@ -13,8 +13,10 @@ from asr.training.config import TrainingConfig
 def joint_loss(
     network: nn.Module, front_end: FrontEnd, batch: Batch, config: TrainingConfig
 ) -> Tensor:
-    features = front_end.normalize(batch.log_mel, batch.lengths)
-    features = mask(features, batch.lengths, config.augmentation)
+    features = front_end.normalize(batch.frames, batch.lengths)
+    features = mask(
+        features, batch.lengths, config.augmentation, front_end.hop_length // HOP_LENGTH
+    )
     logits, ctc_output = network(features, batch.lengths, batch.inputs)
     decoder_loss = F.cross_entropy(
         logits.flatten(0, 1).float(),

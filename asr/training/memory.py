@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from asr import limits
+from asr.audio import SAMPLE_RATE
 from asr.errors import AsrError
 from asr.families.base import SpeechModel
-from asr.families.training import Example
-from asr.features import FRAMES_PER_SECOND
+from asr.families.training import Example, FineTuning
 from asr.hardware import free_gpu_bytes
 from asr.model.network import Network
 from asr.training.config import TrainingConfig
@@ -20,10 +20,12 @@ from asr.training.loss import joint_loss
 # The least that a trained parameter takes: itself and its gradient in half precision, and in
 # float32 the optimizer's copy, gradient, momentum and average, and the model that is validated.
 BYTES_PER_PARAMETER = 2 * 2 + 5 * 4
+# If they would take more than this share of the memory, adapters of this rank are trained instead.
+WEIGHTS_SHARE, LORA_RANK = 0.7, 32
 # The backward pass and the allocator's slack need this multiple of what the forward pass keeps.
 HEADROOM = 2.5
 # Past this, a CPU gains nothing from a larger micro-batch, whose activations fall out of its cache.
-CPU_MICRO_BATCH_SECONDS = 64.0
+CPU_MICRO_BATCH_SECONDS, CPU_MICRO_BATCH_FRAMES = 64.0, 1600
 
 
 def check_model_size(config: TrainingConfig, device: torch.device) -> None:
@@ -45,6 +47,15 @@ def check_model_size(config: TrainingConfig, device: torch.device) -> None:
         )
 
 
+def fitting_lora_rank(fine_tuning: FineTuning | None, device: torch.device) -> int:
+    """0 if the device can train every weight, or if this model takes no adapters."""
+    if fine_tuning is None or fine_tuning.source is None or fine_tuning.lora_defaults is None:
+        return 0
+    parameters = sum(parameter.numel() for parameter in fine_tuning.source.network.parameters())
+    fits = parameters * BYTES_PER_PARAMETER < WEIGHTS_SHARE * _total_bytes(device)
+    return 0 if fits else LORA_RANK
+
+
 def fit_micro_batch_seconds(model: SpeechModel, data: TrainingSet, device: torch.device) -> float:
     """Measured on the costliest utterances, so that a lack of memory shows at the start."""
     bytes_per_second = 1.0
@@ -61,7 +72,9 @@ def fit_micro_batch_seconds(model: SpeechModel, data: TrainingSet, device: torch
             ) from error
     seconds = _free_bytes(device) / (HEADROOM * bytes_per_second)
     if device.type == "cpu":
-        seconds = min(seconds, CPU_MICRO_BATCH_SECONDS)
+        seconds = min(
+            seconds, max(CPU_MICRO_BATCH_SECONDS, CPU_MICRO_BATCH_FRAMES * model.frame_seconds)
+        )
     # A power of two seldom moves with the memory that happens to be free, nor does a resumed run.
     return 2.0 ** math.floor(math.log2(seconds))
 
@@ -85,7 +98,7 @@ def _kept_bytes_per_second(
         loss = joint_loss(model.network, model.front_end, batch.to(device), data.config)
     loss.backward()
     model.network.zero_grad()
-    return sum(kept.values()) / (batch.log_mel.shape[1] / FRAMES_PER_SECOND)
+    return sum(kept.values()) / (batch.frames.shape[1] * model.front_end.hop_length / SAMPLE_RATE)
 
 
 def _free_bytes(device: torch.device) -> int:

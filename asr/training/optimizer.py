@@ -12,6 +12,7 @@ from torch.optim.adamw import adamw
 from asr import hardware
 from asr.backends.training import copy_all
 from asr.model.network import Network
+from asr.model.subsampling import PRETRAINED_BLOCKS
 from asr.training.config import OptimizerConfig
 
 # Muon suits maps between hidden vectors, and not embeddings, output layers or per-channel filters.
@@ -155,11 +156,12 @@ def _grouped_parameters(
 ) -> tuple[dict[str, nn.Parameter], list[Group]]:
     """Those that are not frozen, in the order of their groups, of which Muon's come first."""
     alike: defaultdict[tuple[tuple[int, ...], float], dict[str, nn.Parameter]] = defaultdict(dict)
+    kept = PRETRAINED_BLOCKS if network.config.subsampling == "linear" else "encoder."
     for name, weight in network.named_parameters():
         if weight.requires_grad:
             by_muon = config.kind == "muon" and re.search(MUON_WEIGHTS, name) and weight.ndim > 1
             shape = tuple(weight.flatten(1).shape) if by_muon else ()
-            rate = config.encoder_rate if name.startswith("encoder.") else 1.0
+            rate = config.encoder_rate if name.startswith(kept) else 1.0
             alike[shape, rate][name] = weight
     parameters: dict[str, nn.Parameter] = {}
     groups, start = [], 0

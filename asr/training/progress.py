@@ -52,6 +52,8 @@ class Progress:
     totals: EpochTotals = field(default_factory=EpochTotals)
     log: list[dict[str, Any]] = field(default_factory=list)  # A row for each epoch so far
     lost_epochs: int = 0  # So many of the first cannot be the best, as their weights were deleted
+    # The best checkpoint's search: what it was tuned for, its weights and its validation scores
+    search: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def from_saved(cls, saved: Mapping[str, Any]) -> "Progress":
@@ -62,18 +64,27 @@ class Progress:
     @property
     def best(self) -> dict[str, Any]:
         """The row with the best score. Of equals, the later has seen more."""
-        choose = max if self.metric in TRANSLATION_METRICS else min
         rows = reversed(self.log[self.lost_epochs :])
-        return choose(rows, key=lambda row: row[f"valid_{self.metric}"])
+        return min(rows, key=lambda row: as_loss(row, self.metric))
+
+    @property
+    def loss(self) -> float:
+        """The finished checkpoint's validation score, with the sign that makes lower better."""
+        return as_loss(self.search or self.best, self.metric)
+
+
+def as_loss(row: Mapping[str, Any], metric: str) -> float:
+    return float(row[f"valid_{metric}"] * (-1 if metric in TRANSLATION_METRICS else 1))
 
 
 class Schedule:
     """A run ends with its last epoch or its time limit, whichever comes first."""
 
-    def __init__(self, config: TrainingConfig, started: float) -> None:
+    def __init__(self, config: TrainingConfig, started: float, spare_share: float = 0.0) -> None:
         """`started` is when the run began by `time.monotonic`, had it never been stopped."""
         self.config = config
         self.started = started
+        self.limit_seconds = 60 * (config.max_minutes or 0) * (1 - spare_share)
         self.setup_seconds = 0.0  # Before the run's very first step
         # Kept back from the time limit for the last validation and save. At first a guess.
         self.closing_seconds = min(60.0, 3 * (config.max_minutes or 0))
@@ -90,7 +101,7 @@ class Schedule:
         by_epochs = epochs_done / self.config.epochs if self.config.epochs else 0.0
         by_time = 0.0
         if self.config.max_minutes:
-            usable = 60 * self.config.max_minutes - self.setup_seconds - self.closing_seconds
+            usable = self.limit_seconds - self.setup_seconds - self.closing_seconds
             by_time = (self.elapsed_seconds - self.setup_seconds) / max(usable, 1e-3)
         return min(1.0, max(by_epochs, by_time))
 
@@ -164,7 +175,7 @@ def report_end(progress: Progress, config: TrainingConfig, usual_epochs: int) ->
             f"The model is undertrained: {limit} allowed {epochs} of the {usual_epochs} or so "
             f"epochs that a corpus of this size needs. Run the command again with {remedy} to "
             "carry on"
-            + ("." if config.start_from else ", or start from a trained model with --from base.")
+            + ("." if config.start_from else ", or start from a trained model with --from small.")
         )
     elif cer is not None and cer > UNLEARNED_CER:
         logger.warning(
@@ -187,5 +198,5 @@ def describe_scores(row: dict[str, Any]) -> str:
 
 
 def _time_left(progress: Progress, fraction: float) -> str:
-    seconds = progress.seconds * (1 - fraction) / max(fraction, 1e-9)
+    seconds = (progress.seconds - progress.setup_seconds) * (1 - fraction) / max(fraction, 1e-9)
     return f"{timedelta(seconds=round(seconds))} left"

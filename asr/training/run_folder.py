@@ -1,30 +1,25 @@
-"""The files of a training run, written so that it can be killed at any moment and resumed.
-
-The folder may hold other work. Only what the run wrote, and nobody has edited, is ever replaced.
-"""
+"""The files of a training run, written so that it can be killed at any moment and resumed."""
 
 import json
 import re
-import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import filelock
 import safetensors
 from torch import Tensor
 
 from asr import atomic
 from asr.config import flattened
-from asr.corpus.feature_cache import clear_cache
 from asr.corpus.manifest import write_manifest
 from asr.errors import AsrError
 from asr.families.base import SpeechModel, save_tensors
-from asr.output_files import INDEX_NAME, OutputFiles
+from asr.output_files import INDEX_NAME
 from asr.training.config import TrainingConfig, configured
 from asr.training.data import Corpus
+from asr.training.model_folder import STATE_NAME, ModelFolder, files_in, in_the_way
 from asr.training.progress import Progress
 
 # These may change when a run is resumed. A new length or time limit reopens a finished run.
@@ -32,6 +27,7 @@ LENGTH_SETTINGS = ("epochs", "max_minutes")
 FREE_SETTINGS = (
     *LENGTH_SETTINGS,
     *("micro_batch_seconds", "mixed_precision", "keep_checkpoints", "cache_dir"),
+    *("tune_search", "self_training_rounds", "translator_epochs"),
 )
 # What a resumed run is said to have changed, for each digest of its corpus
 DIGESTS = {"corpus": "utterances", "audio": "audio", "languages": "languages"}
@@ -40,7 +36,6 @@ CHECKPOINT_FILES_OF_0_1 = re.compile(
     r"(model|features)\.safetensors|merges\.txt|((generation_|preprocessor_|tokenizer_)?config"
     r"|vocabulary|tuning|added_tokens|normalizer|special_tokens_map|tokenizer|vocab)\.json"
 )
-STATE_NAME = "state.safetensors"
 
 
 def began_in_0_1(folder: Path) -> bool:
@@ -53,34 +48,16 @@ def began_in_0_1(folder: Path) -> bool:
         return False  # There is no run, or `load_state` will say what is wrong with it.
 
 
-class RunFolder:
+class RunFolder(ModelFolder):
     def __init__(self, path: Path, config: TrainingConfig, corpus: Corpus) -> None:
-        self.path, self.config, self.corpus = path, config, corpus
+        super().__init__(path)
+        self.config, self.corpus = config, corpus
         self.digests = corpus.digests()
-        self.files = OutputFiles("train")
-        self.model = path / "model"
         self.checkpoints = path / "checkpoints"
         self.log = path / "log.jsonl"
         self.state = path / STATE_NAME
         self.validation = path / "validation.jsonl"
-        self.cache = (
-            Path(config.cache_dir).expanduser() if config.cache_dir else path / ".feature-cache"
-        )
-        self._draft = path / ".asr-checkpoint.partial"
         self._is_from_0_1 = False
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other runs out."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(self.path / ".lock").acquire(timeout=0)
-        except filelock.Timeout as error:
-            raise AsrError(f"{self.path}: another training run is writing here") from error
-        except OSError as error:
-            raise atomic.unwritable(self.path, error) from error
-        with lock:
-            yield
 
     def load_state(self) -> tuple[Progress, dict[str, Tensor]]:
         """Where the run stood when it was last saved. A new run has no tensors."""
@@ -142,7 +119,7 @@ class RunFolder:
         if keep:
             folders.append(self.checkpoint(row["epoch"]))
         if folders:
-            self.save_model(model, folders)
+            self.save(model, folders)
         for epoch, folder in self._checkpoints().items():
             if keep and epoch <= row["epoch"] - keep:
                 self._remove_checkpoint(folder)
@@ -152,15 +129,8 @@ class RunFolder:
         except OSError as error:
             raise atomic.unwritable(self.log, error) from error
 
-    def save_model(self, model: SpeechModel, folders: list[Path]) -> None:
-        """The family writes a draft, and its files then go where the output index allows."""
-        shutil.rmtree(self._draft, ignore_errors=True)
-        try:
-            model.save(self._draft)
-            for folder in folders:
-                self._copy_checkpoint(_files_in(self._draft), folder)
-        finally:
-            shutil.rmtree(self._draft, ignore_errors=True)
+    def save(self, model: SpeechModel, folders: list[Path]) -> None:
+        self.save_model(model, self.corpus.rules(self.config.target), folders)
 
     def restore_model(self, checkpoint: Path) -> bool:
         """Make `model/` again from a kept checkpoint, unless that has been edited."""
@@ -168,21 +138,15 @@ class RunFolder:
             self._copy_checkpoint(written, self.model)
         return bool(written)
 
-    def refuse_edited_model(self) -> None:
-        self._refuse_loss(self._written_files(self.model))
-
     def checkpoint(self, epoch: int) -> Path:
         return self.checkpoints / f"epoch-{epoch:04}"
 
-    def drop_own_cache(self) -> None:
-        if not self.config.cache_dir:
-            clear_cache(self.cache)
-
     def _changed_settings(self, saved: dict[str, Any]) -> dict[str, Any]:
         """Their saved values. A setting that is newer than the run counts as its default."""
-        config, defaults = self.config, TrainingConfig()
+        config, defaults = self.config, TrainingConfig(lora_rank=0)
         if config.start_from:
-            defaults = replace(defaults, model=config.model, features=config.features)
+            kept = {name: getattr(config, name) for name in ("model", "features", "keep_encoder")}
+            defaults = replace(defaults, **kept)
         before, now = flattened(configured(defaults, saved)), flattened(config)
         return {key: value for key, value in before.items() if now[key] != value}
 
@@ -203,19 +167,14 @@ class RunFolder:
     def _refuse_losses(self, progress: Progress) -> None:
         """Before any work, look at all that the epochs to come would replace."""
         if not self._log_is_own(progress):
-            raise _in_the_way(self.log, "has been edited since it was written")
+            raise in_the_way(self.log, "has been edited since it was written")
         self.refuse_edited_model()
         for folder in (self.model, self.checkpoints):
             if folder.exists() and not folder.is_dir():
-                raise _in_the_way(folder, "is not a folder")
+                raise in_the_way(folder, "is not a folder")
         for epoch, folder in self._checkpoints().items():
             if self.config.keep_checkpoints and epoch >= progress.epoch:
-                self._refuse_loss(_files_in(folder) if folder.is_dir() else [folder])
-
-    def _refuse_loss(self, paths: Iterable[Path]) -> None:
-        for path in paths:
-            if objection := self.files.objection(path):
-                raise _in_the_way(path, objection)
+                self._refuse_loss(files_in(folder) if folder.is_dir() else [folder])
 
     def _log_is_own(self, progress: Progress) -> bool:
         """Whether it holds nothing but the saved rows and, after a kill, some of the next."""
@@ -242,20 +201,10 @@ class RunFolder:
                 found[int(number)] = path
         return found
 
-    def _written_files(self, folder: Path) -> list[Path]:
-        paths = _files_in(folder)
-        return [path for path in paths if not path.is_symlink() and self.files.entry(path)]
-
     def _untouched_files(self, checkpoint: Path) -> list[Path]:
         """Those that the run wrote there, or none if any of them has been edited."""
         written = self._written_files(checkpoint)
         return [] if any(map(self.files.objection, written)) else written
-
-    def _copy_checkpoint(self, paths: list[Path], folder: Path) -> None:
-        # A folder is taken for a model once it has config.json, so that comes last.
-        for path in sorted(paths, key=lambda path: path.name == "config.json"):
-            with self.files.replacing(folder / path.name) as draft:
-                shutil.copyfile(path, draft)
 
     def _remove_checkpoint(self, folder: Path) -> None:
         """One that was edited stays whole, and files that were added to it stay too."""
@@ -270,14 +219,9 @@ class RunFolder:
     def _index_checkpoints(self, last_epoch: int) -> None:
         kept = [folder for epoch, folder in self._checkpoints().items() if epoch <= last_epoch]
         for folder in (self.model, *kept):
-            for path in _files_in(folder):
+            for path in files_in(folder):
                 if CHECKPOINT_FILES_OF_0_1.fullmatch(path.name) and not self.files.entry(path):
                     self.files.record(path)
-
-
-def _files_in(folder: Path) -> list[Path]:
-    """Without the output index and drafts, which are hidden."""
-    return sorted(path for path in folder.glob("[!.]*") if path.is_file())
 
 
 def _has_content(path: Path) -> bool:
@@ -286,7 +230,3 @@ def _has_content(path: Path) -> bool:
 
 def _log_text(rows: Iterable[dict[str, Any]]) -> str:
     return "".join(json.dumps(row) + "\n" for row in rows)
-
-
-def _in_the_way(path: Path, objection: str) -> AsrError:
-    return AsrError(f"{path}: {objection}, so it is kept; move it, or choose another --output")

@@ -1,8 +1,9 @@
 """Judging weights by what they decode, so that checkpoints rank as they will in use."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from asr.metrics.scoring import score
 from asr.training.config import TrainingConfig
 from asr.training.distributed import ProcessGroup
 from asr.transcription.decoding import EncodedBatch
-from asr.transcription.options import resolve_options
+from asr.transcription.options import Options, resolve_options
 from asr.transcription.recognizer import Recognizer
 
 BATCH_SECONDS = 800
@@ -34,27 +35,40 @@ class ValidationSet:
 
 @dataclass(frozen=True)
 class Validation:
-    scores: dict[str, float]  # Error rates are fractions, and chrF and BLEU run to 100.
+    scores: dict[str, float]  # As in the log. Error rates are fractions; chrF and BLEU run to 100.
     example: tuple[str, str]  # A reference and its hypothesis
+
+
+class EncodedRows(NamedTuple):
+    rows: list[int]
+    seconds: list[float]
+    batch: EncodedBatch
 
 
 def validate(
     model: SpeechModel, valid: ValidationSet, group: ProcessGroup, epoch: int
 ) -> Validation:
     """Each rank decodes a shard. Audio that cannot be read counts as deletions."""
+    if valid.needs_fallback:
+        texts = _transcribe(model, valid, group)
+    else:  # One quick attempt, with transcription's CTC weight and loop cutting
+        texts = generate(encode(model, valid, group), resolve_options(model, {"beam_size": 1}))
+    return judge(texts, valid, group, epoch)
+
+
+def judge(
+    own_texts: dict[int, str], valid: ValidationSet, group: ProcessGroup, shown: int = 0
+) -> Validation:
     config = valid.config
-    decode = _transcribe if valid.needs_fallback else _decode_greedily
-    texts: dict[int, str] = {}
-    for shard in group.all_gather(decode(model, valid, group)):
-        texts |= shard
+    texts = {row: text for shard in group.all_gather(own_texts) for row, text in shard.items()}
     references = list(map(config.target_of, valid.utterances))
     hypotheses = [texts.get(row, "") for row in range(len(references))]
     assert config.metric is not None
     scores = {}
     for metric in dict.fromkeys([config.metric, *METRICS[config.task]]):
         result = score(references, hypotheses, metric=metric)
-        scores[metric] = result.rate if isinstance(result, ErrorRate) else result.score
-    shown = epoch % len(references)
+        scores[f"valid_{metric}"] = result.rate if isinstance(result, ErrorRate) else result.score
+    shown %= len(references)
     return Validation(scores, (references[shown], hypotheses[shown]))
 
 
@@ -74,22 +88,25 @@ def _transcribe(model: SpeechModel, valid: ValidationSet, group: ProcessGroup) -
     return texts
 
 
-def _decode_greedily(
-    model: SpeechModel, valid: ValidationSet, group: ProcessGroup
-) -> dict[int, str]:
-    """One quick attempt on cached features, with transcription's CTC weight and loop cutting."""
-    options, utterances = resolve_options(model, {"beam_size": 1}), valid.utterances
-    frames = (np.array([row.duration for row in utterances]) * FRAMES_PER_SECOND).astype(np.int64)
-    texts: dict[int, str] = {}
-    for rows in group_by_length(frames, BATCH_SECONDS * FRAMES_PER_SECOND)[group.shard]:
+def encode(model: SpeechModel, valid: ValidationSet, group: ProcessGroup) -> Iterator[EncodedRows]:
+    """This rank's rows, from their cached features."""
+    options, utterances = resolve_options(model, {}), valid.utterances
+    seconds = np.array([row.duration for row in utterances])
+    lengths = (seconds * FRAMES_PER_SECOND).astype(np.int64)
+    for rows in group_by_length(lengths, BATCH_SECONDS * FRAMES_PER_SECOND)[group.shard]:
         loaded = zip(rows.tolist(), valid.cache.load([utterances[i] for i in rows]), strict=True)
-        clips = {row: clip for row, clip in loaded if not isinstance(clip, AudioError)}
-        if clips:
-            log_mel, lengths = stack_frames(list(clips.values()), valid.config.most_frames)
-            features = Features(log_mel.float().to(group.device), lengths)
-            seconds = (lengths / FRAMES_PER_SECOND).tolist()
+        if clips := {row: clip for row, clip in loaded if not isinstance(clip, AudioError)}:
+            frames, counts = stack_frames(list(clips.values()), valid.config.most_frames)
+            features = Features(frames.float().to(group.device), counts)
             batch = EncodedBatch(model, features, options)
-            n_bests = batch.generate([options.language] * len(clips), seconds)
-            for row, (best, *_) in zip(clips, n_bests, strict=True):
-                texts[row] = model.tokenizer.decode(best.tokens)
+            yield EncodedRows(list(clips), seconds[list(clips)].tolist(), batch)
+
+
+def generate(batches: Iterable[EncodedRows], options: Options) -> dict[int, str]:
+    texts: dict[int, str] = {}
+    for rows, seconds, batch in batches:
+        batch.options = options
+        n_bests = batch.generate([options.language] * len(rows), seconds)
+        for row, (best, *_) in zip(rows, n_bests, strict=True):
+            texts[row] = batch.tokenizer.decode(best.tokens)
     return texts

@@ -28,7 +28,7 @@ from asr.search.scorers import (
 from asr.search.transducer import align_transducer, transducer_search
 from asr.text.language_model import LanguageModel
 from asr.text.words import has_letters
-from asr.transcription.options import Options
+from asr.transcription.options import Options, resolve_options
 from asr.transcription.timestamps import (
     NO_TIMING,
     Timing,
@@ -113,6 +113,8 @@ def decode(
     model: SpeechModel, requests: Sequence[DecodingRequest], options: Options
 ) -> list[DecodingResult]:
     """The requests share these options, but for their languages, and are all exact or all not."""
+    if model.translator is not None:
+        return _decode_in_cascade(model, requests, options)
     batch = encode(model, requests, options)
     results = _identified(batch, requests)
     seconds = [request.window.seconds for request in requests]
@@ -136,6 +138,43 @@ def decode(
             results, n_bests, timings, transcripts, strict=True
         )
     ]
+
+
+def _decode_in_cascade(
+    model: SpeechModel, requests: Sequence[DecodingRequest], options: Options
+) -> list[DecodingResult]:
+    """The options are for the part that writes the text that they ask for."""
+    recognizer, translator = model.for_task("transcribe"), model.for_task("translate")
+    if options.task == "transcribe":
+        return decode(recognizer, requests, options)
+    heard = decode(recognizer, requests, resolve_options(recognizer, {"vad": options.vad}))
+    words = [translator.front_end.read(result.text) for result in heard]
+    frames, counts = pad_sequence(words, batch_first=True), torch.tensor(list(map(len, words)))
+    batch = EncodedBatch(translator, Features(frames.to(model.device), counts), options)
+    seconds = (counts * translator.frame_seconds).tolist()
+    n_bests = batch.generate([result.language for result in heard], seconds)
+    timings = batch.time_generated([n_best[0] for n_best in n_bests], seconds)
+    return [
+        replace(
+            result,
+            model=translator,
+            hypotheses=n_best,
+            pieces=translator.tokenizer.pieces(n_best[0].tokens),
+            timing=_spread(timing, result.timing),
+            transcript=result.text,
+        )
+        if result.text
+        else result
+        for result, n_best, timing in zip(heard, n_bests, timings, strict=True)
+    ]
+
+
+def _spread(translated: Timing, heard: Timing) -> Timing:
+    """A translation's tokens share out its transcript's time, and are no surer than that is."""
+    count, marks = len(translated.peaks), [*heard.starts, heard.ends[-1]]
+    edges = np.interp(np.linspace(0, 1, count + 1), np.linspace(0, 1, len(marks)), marks)
+    probabilities = translated.probabilities * heard.mean_probability
+    return Timing(edges[:-1], (edges[:-1] + edges[1:]) / 2, edges[1:], probabilities)
 
 
 def identify(

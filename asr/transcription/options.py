@@ -121,6 +121,7 @@ def resolve_options(model: SpeechModel, given: Mapping[str, Any]) -> Options:
     """The caller's options over the model's defaults. Refuses what the model cannot do."""
     settings = {key: value for key, value in given.items() if value is not None}
     task = updated(Options(task=model.task), settings).task
+    model = model.for_task(task)
     options = updated(Options(task=task), {**model.search_defaults(task), **settings})
     if options.ctc_weight and not model.ctc_writes(task):
         raise AsrError("this model has no CTC head that writes this text, so ctc_weight must be 0")

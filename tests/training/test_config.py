@@ -1,10 +1,12 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 
 from asr import AsrError, train
-from asr.families.loading import read_model
-from asr.training.config import TrainingConfig, read_settings, resolve_config
+from asr.training.config import TrainingConfig, configured, read_settings, resolve_config
+from asr.training.start import starting_point
 
 
 def test_assignments_override_the_file_which_overrides_the_size(tmp_path):
@@ -61,10 +63,9 @@ def test_every_recipes_config_is_valid(small_whisper):
     assert paths
     for path in paths:
         settings = read_settings(path)
-        fine_tuning = None
-        if "start_from" in settings:
-            given = TrainingConfig(keep_decoder=settings.get("keep_decoder", False))
-            fine_tuning = read_model(small_whisper).fine_tuning(given)
+        given = configured(TrainingConfig(), settings)
+        given = replace(given, start_from=given.start_from and str(small_whisper))
+        fine_tuning = starting_point(given, torch.device("cpu")).fine_tuning
         resolve_config(settings, hours=1, fine_tuning=fine_tuning)
 
 

@@ -161,7 +161,9 @@ def test_a_deleted_model_comes_back_from_the_best_weights_that_are_left(
     train, tmp_path, monkeypatch, caplog, keep, epoch
 ):
     rates = iter([0.9, 0.2, 0.5])
-    monkeypatch.setattr(loop, "validate", lambda *_: Validation({"cer": next(rates)}, ("", "")))
+    monkeypatch.setattr(
+        loop, "validate", lambda *_: Validation({"valid_cer": next(rates)}, ("", ""))
+    )
     shutil.rmtree(train(epochs=3, keep_checkpoints=keep))
     caplog.set_level("INFO", "asr")
     for _ in range(2):

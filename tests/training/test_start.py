@@ -15,7 +15,8 @@ from asr.families.loading import read_model
 from asr.training import loop
 from asr.training.loop import TrainingStopped
 
-STILL = {"epochs": 1, "optimizer": {"learning_rate": 0}}
+STILL = {"epochs": 1, "optimizer": {"learning_rate": 0}, "tune_search": False}
+WHOLE_ENCODER = {"keep_encoder": True, "tune_search": False}
 
 
 def test_a_model_gains_characters_and_keeps_what_it_knew(tiny_model, samples, clips, tmp_path):
@@ -42,7 +43,7 @@ def test_whispers_encoder_reads_real_lengths_and_frozen_layers_have_no_backward_
     frames, tracked, real = [], {}, loop.joint_loss
 
     def watched(network, front_end, batch, config):
-        frames.append(batch.log_mel.shape[1])
+        frames.append(batch.frames.shape[1])
         for layer, block in enumerate(network.encoder.blocks):
             block.register_forward_hook(
                 lambda _, __, output, layer=layer: tracked.update({layer: output.requires_grad})
@@ -51,7 +52,7 @@ def test_whispers_encoder_reads_real_lengths_and_frozen_layers_have_no_backward_
 
     monkeypatch.setattr(loop, "joint_loss", watched)
     settings = {"start_from": str(small_whisper), "frozen_layers": 1, "epochs": 2}
-    best = asr.train(manifest, tmp_path, settings=settings)
+    best = asr.train(manifest, tmp_path, settings=settings | WHOLE_ENCODER)
     assert max(frames) < 600
     assert tracked == {0: False, 1: True}
     model = load_checkpoint(best)
@@ -69,7 +70,7 @@ def test_no_clip_or_window_outgrows_the_position_table(
     rows = [replace(long, duration=seconds) for seconds in (30.0, 29.9, 29.8, 30.5)]
     write_manifest(manifest := tmp_path / "long.jsonl", rows)
     settings = {"start_from": str(small_whisper), "epochs": 2}
-    best = asr.train(manifest, tmp_path / "run", settings=settings)
+    best = asr.train(manifest, tmp_path / "run", settings=settings | WHOLE_ENCODER)
     assert "long.jsonl:4: lasts 30.5 s, and the encoder reads at most 30 s" in caplog.text
     assert load_checkpoint(best).window_seconds == 30
 
@@ -104,6 +105,9 @@ def test_a_checkpoint_that_names_no_task_transcribes(tiny_model, tmp_path):
         ({"frozen_layers": 9}, "at most the encoder's 1 layers"),
         ({"language_token": "zh"}, "give --keep-decoder"),
         ({"start_from": None, "keep_decoder": True}, "give --from"),
+        ({"lora_rank": 4}, "give --from and --keep-decoder"),
+        ({"teacher": "tiny"}, "give --untranscribed"),
+        ({"cascade": True}, "a cascade needs --task translate"),
         ({"start_from": "absent"}, "absent: no such model"),
     ],
 )
@@ -114,12 +118,20 @@ def test_settings_that_do_not_suit_the_start_are_refused(
         asr.train(manifest, tmp_path, settings={"start_from": str(tiny_model), **settings})
 
 
-@pytest.mark.parametrize("keep_decoder", [False, True])
+@pytest.mark.parametrize(
+    "kept",
+    [
+        {"pretrained_layers": 2, "augmentation.copies": 1, "tune_search": False},
+        WHOLE_ENCODER,
+        {"keep_decoder": True},
+        {"keep_decoder": True, "lora_rank": 2},
+    ],
+)
 def test_a_run_from_whisper_resumes_to_the_same_weights(
-    small_whisper, samples, tmp_path, monkeypatch, keep_decoder
+    small_whisper, samples, tmp_path, monkeypatch, kept
 ):
     write_manifest(manifest := tmp_path / "four.jsonl", samples[:4])
-    settings = {"start_from": str(small_whisper), "keep_decoder": keep_decoder}
+    settings = {"start_from": str(small_whisper), **kept}
     settings |= {"frozen_layers": 1, "epochs": 1, "batch_seconds": 3}
     whole = asr.train(manifest, tmp_path / "whole", settings=settings, device="cpu")
     real = loop.joint_loss
@@ -135,5 +147,5 @@ def test_a_family_that_offers_no_fine_tuning_is_refused_as_a_start(
     tiny_model, manifest, tmp_path, monkeypatch
 ):
     monkeypatch.delattr("asr.families.characters.model.CharacterModel.fine_tuning")
-    with pytest.raises(asr.AsrError, match="model: training cannot start from this kind"):
+    with pytest.raises(asr.AsrError, match="model: only the lower layers of this kind"):
         asr.train(manifest, tmp_path, settings={"start_from": tiny_model})

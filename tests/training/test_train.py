@@ -56,7 +56,9 @@ def test_the_best_checkpoint_has_the_lowest_error_rate_and_few_others_are_kept(
     manifest, tiny_settings, tmp_path, monkeypatch
 ):
     rates = iter([0.9, 0.8, 0.2, 0.5, 0.4])
-    monkeypatch.setattr(loop, "validate", lambda *_: Validation({"cer": next(rates)}, ("", "")))
+    monkeypatch.setattr(
+        loop, "validate", lambda *_: Validation({"valid_cer": next(rates)}, ("", ""))
+    )
     best = asr.train(manifest, tmp_path, settings=tiny_settings(epochs=5, keep_checkpoints=3))
     kept = {path.parent.name: path.read_bytes() for path in tmp_path.glob("checkpoints/*/model.*")}
     assert sorted(kept) == ["epoch-0003", "epoch-0004", "epoch-0005"]
@@ -184,7 +186,7 @@ def test_the_last_message_says_whether_the_model_is_undertrained(
 ):
     ticks = iter(range(10**6))
     monkeypatch.setattr(time, "monotonic", lambda: 0.1 * next(ticks))
-    monkeypatch.setattr(loop, "validate", lambda *_: Validation({"cer": cer}, ("", "")))
+    monkeypatch.setattr(loop, "validate", lambda *_: Validation({"valid_cer": cer}, ("", "")))
     caplog.set_level(logging.INFO, "asr")
     asr.train(manifest, tmp_path, settings=tiny_settings(**limit))
     assert re.search(message, caplog.messages[-1])
@@ -196,8 +198,8 @@ def test_a_runaway_loop_does_not_outweigh_the_rest_of_validation(samples, tmp_pa
     output = model.network.decoder.output
     output.bias = torch.nn.Parameter(torch.zeros(output.out_features), requires_grad=False)
     output.bias[model.tokenizer.encode("e")] = 1e4
-    cache = FeatureCache(tmp_path, model.front_end.config.mels)
+    cache = FeatureCache(tmp_path, model.front_end)
     valid = ValidationSet(samples, cache, TrainingConfig(metric="cer"), needs_fallback=False)
     result = validate(model, valid, ProcessGroup(torch.device("cpu")), epoch=1)
     assert result.example[1] == "e"
-    assert result.scores["cer"] <= 1
+    assert result.scores["valid_cer"] <= 1

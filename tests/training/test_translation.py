@@ -66,7 +66,8 @@ def test_the_best_translation_checkpoint_has_the_highest_score(
     rows, tiny_settings, tmp_path, monkeypatch, metric, epoch
 ):
     scores = iter([{"chrf": 20, "bleu": 9}, {"chrf": 30, "bleu": 8}, {"chrf": 25, "bleu": 7}])
-    monkeypatch.setattr(loop, "validate", lambda *_: Validation(next(scores), ("", "")))
+    logged = ({f"valid_{name}": score for name, score in row.items()} for row in scores)
+    monkeypatch.setattr(loop, "validate", lambda *_: Validation(next(logged), ("", "")))
     settings = tiny_settings(task="translate", epochs=3, keep_checkpoints=3, metric=metric)
     best = train(rows, tmp_path, settings)
     expected = tmp_path / f"run/checkpoints/epoch-000{epoch}/model.safetensors"

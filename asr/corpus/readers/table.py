@@ -109,6 +109,30 @@ def read_json_table(path: Path, options: ReadOptions) -> Iterator[Row]:
     yield from _rows(path, records, _columns(path, header, options.columns), recordings, options)
 
 
+def read_text_columns(path: Path, lines: Sequence[Line], needed: str) -> Iterator[dict[str, str]]:
+    """The text and the translation in each row of a table that need have no audio."""
+    delimiter, header, body_start = _layout(lines, {})
+    columns = replace(Columns.match(header, {}), splits_sentences=delimiter in ",;")
+    if needed not in columns.positions:
+        raise AsrError(
+            f"{path}: has no column called {needed}; its first row is "
+            f"{', '.join(repr(name[:30]) for name in header[:8])}. Head the columns text and "
+            "translation, or give a .txt file with a sentence a line"
+        )
+    if repeated := columns.repeated():
+        raise AsrError(f"{path}: more than one column is called {repeated[0]}; rename the others")
+    for number, cells in _split_rows(lines[body_start:], delimiter, lambda _: False):
+        if len(header) == 1:
+            cells = [delimiter.join(cells)]
+        try:
+            columns.check_separators(cells)
+        except ValueError as error:
+            raise AsrError(f"{path}:{number}: {error}") from error
+        if cells != header:
+            values = columns.values(cells)
+            yield {field: values.get(field, "") for field in ("text", "translation")}
+
+
 @dataclass(frozen=True)
 class Columns:
     """Which column holds which field, and what its cells mean."""
@@ -158,7 +182,7 @@ class Columns:
     def row(self, cells: Sequence[str], recordings: Recordings, origin: str) -> Row:
         values = self.values(cells)
         try:
-            self._check_separators(cells)
+            self.check_separators(cells)
             if not values.get("audio"):
                 raise ValueError("names no audio file")
             offset, duration = self._span(values)
@@ -177,7 +201,7 @@ class Columns:
         except ValueError as error:
             return Problem(origin, "malformed row", str(error))
 
-    def _check_separators(self, cells: Sequence[str]) -> None:
+    def check_separators(self, cells: Sequence[str]) -> None:
         """A separator in unquoted text would cut it short, and move the rest into later columns."""
         remedy = "put quotes around text that holds the separator"
         texts = [self.positions[key] for key in ("text", "translation") if key in self.positions]
@@ -192,7 +216,7 @@ class Columns:
             if at + 1 >= len(cells) or not (cells[at + 1][:1] == " " and cells[at + 1].strip()):
                 continue
             is_padded = any(cell != cell.strip() for cell in (cells[at], *self.header))
-            if not is_padded and at + 1 != self.positions["audio"]:
+            if not is_padded and at + 1 != self.positions.get("audio"):
                 raise ValueError(f"{self.header[at]} seems to run on into the next cell; {remedy}")
 
     def _span(self, values: Mapping[str, str]) -> tuple[float, float | None]:

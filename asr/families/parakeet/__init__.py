@@ -5,7 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from asr.families.base import SpeechModel
+    from asr.features import FrontEnd
+    from asr.model.network import Network
 
 NAME = "Parakeet"
 SHORT_NAMES = {
@@ -17,6 +21,7 @@ V3_LANGUAGES = (
     "lt", "lv", "mt", "nl", "pl", "pt", "ro", "ru", "sk", "sl", "sv", "uk",
 )  # fmt: skip
 BEST_FOR = dict.fromkeys(V3_LANGUAGES, "parakeet")
+PHONETIC_DEPTH = 0.4
 
 
 def recognizes(config: Mapping[str, Any]) -> bool:
@@ -33,3 +38,15 @@ def load_rounded(folder: Path) -> "SpeechModel":
     from asr.families.parakeet.convert import load_parakeet
 
     return load_parakeet(folder, rounds=True)
+
+
+def empty_encoder(
+    config: Mapping[str, Any], preprocessor: Mapping[str, Any], path: Path
+) -> "tuple[FrontEnd, Network]":
+    from asr.families.parakeet import convert
+
+    return convert.empty_encoder(config, preprocessor, path)
+
+
+def read_weights(folder: Path) -> "Mapping[str, Tensor]":
+    return load(folder).network.state_dict()

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from torch import Tensor
@@ -101,11 +101,9 @@ class PreprocessorConfig:
 
 
 def load_parakeet(folder: Path, *, rounds: bool) -> SpeechModel:
-    config = _read_config(folder / "config.json")
-    table = files.preprocessor_table(folder)
-    preprocessor = files.checked(PreprocessorConfig(), table, folder / "preprocessor_config.json")
-    with torch.device("meta"):
-        network = _network(config)
+    table = files.read_json(path := folder / "config.json")
+    config = _checked_config(table, path)
+    front_end, network = empty_encoder(table, files.preprocessor_table(folder), path)
     blank = config.pad_token_id if network.transducer is None else config.blank_token_id
     if blank >= config.vocab_size:
         raise AsrError(f"{folder / 'config.json'}: the blank is not among its vocab_size tokens")
@@ -120,7 +118,7 @@ def load_parakeet(folder: Path, *, rounds: bool) -> SpeechModel:
         return weights
 
     return SpeechModel(
-        StandardizedLogMel(config.encoder_config.num_mel_bins, preprocessor.preemphasis),
+        front_end,
         with_rounded_weights(network, folder, read_weights)
         if rounds
         else network.with_weights(read_weights()),
@@ -129,8 +127,18 @@ def load_parakeet(folder: Path, *, rounds: bool) -> SpeechModel:
     )
 
 
-def _read_config(path: Path) -> ParakeetConfig:
-    table = files.read_json(path)
+def empty_encoder(
+    published: Mapping[str, Any], preprocessor: Mapping[str, Any], path: Path
+) -> tuple[StandardizedLogMel, Network]:
+    config, its_path = _checked_config(published, path), path.with_name("preprocessor_config.json")
+    preemphasis = files.checked(PreprocessorConfig(), preprocessor, its_path).preemphasis
+    front_end = StandardizedLogMel(config.encoder_config.num_mel_bins, preemphasis)
+    with torch.device("meta"):
+        return front_end, _network(config)
+
+
+def _checked_config(published: Mapping[str, Any], path: Path) -> ParakeetConfig:
+    table = dict(published)
     nested = table.pop("encoder_config", None)
     encoder = files.checked(EncoderConfig(), nested if isinstance(nested, dict) else {}, path)
     if encoder.hidden_size % (2 * encoder.num_attention_heads) or not encoder.conv_kernel_size % 2:

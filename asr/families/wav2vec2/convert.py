@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from torch import Tensor
@@ -121,14 +121,13 @@ class Wav2Vec2Model(SpeechModel):
 
 
 def load_wav2vec2(folder: Path) -> Wav2Vec2Model:
-    config = files.read_config(Wav2Vec2Config(), folder / "config.json")
-    _check(config, folder / "config.json")
-    preprocessor = _read_preprocessor(folder)
-    weights = _our_weights(files.read_weights(folder), config.feat_extract_norm)
+    config = _checked_config(files.read_json(path := folder / "config.json"), path)
+    front_end = _front_end(files.preprocessor_table(folder), folder)
+    weights = read_weights(folder)
     if "ctc_head.projection.weight" not in weights:
         raise AsrError(
             f"{folder}: has no CTC head, so it writes no text; use a model that was fine-tuned "
-            "from it for speech recognition"
+            "from it for speech recognition, or train one with `asr train --from`"
         )
     vocabularies = Vocabularies.read(folder)
     language = vocabularies.default_language
@@ -139,7 +138,7 @@ def load_wav2vec2(folder: Path) -> Wav2Vec2Model:
     network = _empty_network(*_shape_of(config), weights)
     files.check_shapes(weights, _shapes(network), folder)
     return Wav2Vec2Model(
-        Waveform(standardizes=preprocessor.do_normalize),
+        front_end,
         network.with_weights(weights),
         CtcTokenizer(vocabularies, language, network.vocabulary_size),
         WINDOW_SECONDS,
@@ -147,7 +146,21 @@ def load_wav2vec2(folder: Path) -> Wav2Vec2Model:
     )
 
 
-def _check(config: Wav2Vec2Config, path: Path) -> None:
+def read_weights(folder: Path) -> dict[str, Tensor]:
+    config = files.read_config(Wav2Vec2Config(), folder / "config.json")
+    return _our_weights(files.read_weights(folder), config.feat_extract_norm)
+
+
+def empty_encoder(
+    published: Mapping[str, Any], preprocessor: Mapping[str, Any], path: Path
+) -> tuple[Waveform, Network]:
+    blocks, waveform = _shape_of(_checked_config(published, path))
+    network = _empty_network(replace(blocks, ctc_outputs=0), waveform, {})
+    return _front_end(preprocessor, path.parent), network
+
+
+def _checked_config(published: Mapping[str, Any], path: Path) -> Wav2Vec2Config:
+    config = files.checked(Wav2Vec2Config(), published, path)
     width = config.hidden_size
     if width % config.num_attention_heads or width % config.num_conv_pos_embedding_groups:
         fault = "hidden_size must be a multiple of the heads and of the positions' groups"
@@ -156,19 +169,18 @@ def _check(config: Wav2Vec2Config, path: Path) -> None:
     elif config.layer_norm_eps != Wav2Vec2Config.layer_norm_eps:
         fault = f"only a layer_norm_eps of {Wav2Vec2Config.layer_norm_eps} is supported"
     else:
-        return
+        return config
     raise AsrError(f"{path}: {fault}; correct it, or {files.remedy(path)}")
 
 
-def _read_preprocessor(folder: Path) -> PreprocessorConfig:
-    table = files.preprocessor_table(folder)
+def _front_end(table: Mapping[str, Any], folder: Path) -> Waveform:
     config = files.checked(PreprocessorConfig(), table, folder / "preprocessor_config.json")
     if config.sampling_rate != SAMPLE_RATE:
         raise AsrError(
             f"{folder}: reads audio at {config.sampling_rate:,} Hz, and only models for "
             f"{SAMPLE_RATE:,} Hz are supported"
         )
-    return config
+    return Waveform(standardizes=config.do_normalize)
 
 
 def _shape_of(config: Wav2Vec2Config) -> tuple[ModelConfig, WaveformConfig]:

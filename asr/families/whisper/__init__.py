@@ -5,7 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from asr.families.base import SpeechModel
+    from asr.features import FrontEnd
+    from asr.model.network import Network
 
 NAME = "Whisper"
 SHORT_NAMES = {
@@ -20,6 +24,7 @@ SHORT_NAMES = {
     "turbo": "openai/whisper-large-v3-turbo",
 }
 BEST_FOR: dict[str, str] = {}
+PHONETIC_DEPTH = 0.68
 
 
 def recognizes(config: Mapping[str, Any]) -> bool:
@@ -30,3 +35,15 @@ def load(folder: Path) -> "SpeechModel":
     from asr.families.whisper.convert import load_whisper
 
     return load_whisper(folder)
+
+
+def empty_encoder(
+    config: Mapping[str, Any], preprocessor: Mapping[str, Any], path: Path
+) -> "tuple[FrontEnd, Network]":
+    from asr.families.whisper import convert
+
+    return convert.empty_encoder(config, preprocessor, path)
+
+
+def read_weights(folder: Path) -> "Mapping[str, Tensor]":
+    return load(folder).network.state_dict()

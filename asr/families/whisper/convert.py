@@ -114,15 +114,28 @@ def convert(
     config = files.checked(WhisperConfig(), published, folder / "config.json")
     weights = _completed(weights)
     files.check_shapes(weights, _published_shapes(config), folder)
-    front_end = LogMel(FeatureConfig(mels=config.num_mel_bins, centering="none"))
-    front_end.mean.fill_(-4)
-    front_end.deviation.fill_(4)
     # As in transformers, an output layer that was stored with values of its own is not tied.
     output, embedding = weights["proj_out.weight"], weights["decoder.embed_tokens.weight"]
     is_tied = config.tie_word_embeddings and (output is embedding or torch.equal(output, embedding))
     shape = _model_config(config, is_tied)
     ours = _our_weights(_widened(weights, shape.feed_forward))
-    return front_end, Network.from_weights(shape, config.num_mel_bins, ours)
+    return _front_end(config), Network.from_weights(shape, config.num_mel_bins, ours)
+
+
+def empty_encoder(
+    published: Mapping[str, Any], _preprocessor: Mapping[str, Any], path: Path
+) -> tuple[LogMel, Network]:
+    config = files.checked(WhisperConfig(), published, path)
+    front_end = _front_end(config)
+    with torch.device("meta"):
+        return front_end, Network(_model_config(config, is_tied=False), config.num_mel_bins, 1)
+
+
+def _front_end(config: WhisperConfig) -> LogMel:
+    front_end = LogMel(FeatureConfig(mels=config.num_mel_bins, centering="none"))
+    front_end.mean.fill_(-4)
+    front_end.deviation.fill_(4)
+    return front_end
 
 
 def _read_config(path: Path) -> dict[str, Any]:

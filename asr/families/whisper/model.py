@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from asr.audio import Samples
 from asr.families.base import Features, PaddingMode, SpeechModel
 from asr.families.whisper.padding import SampledSilence, find_sinks, sinks_file
 from asr.families.whisper.tokenizer import WhisperTokenizer
 from asr.features import LogMel
+from asr.model.lora import merged_weights
+from asr.model.network import Network
 from asr.text.tokenizer import Task
 
 if TYPE_CHECKING:
@@ -27,6 +30,7 @@ class WhisperModel(SpeechModel):
     front_end: LogMel
     tokenizer: WhisperTokenizer
     silence: SampledSilence | None = None  # Without it, every window is padded in full.
+    unadapted: Mapping[str, Tensor] | None = None  # Its weights, if its network has adapters
 
     @property
     def quick_window_seconds(self) -> float:
@@ -80,4 +84,8 @@ class WhisperModel(SpeechModel):
     def export(self, folder: Path, dtype: torch.dtype) -> None:
         from asr.families.whisper.export import save_whisper  # It needs this module.
 
-        save_whisper(self, folder, dtype)
+        network = self.network
+        if self.unadapted is not None:
+            weights = merged_weights(network, self.unadapted)
+            network = Network.from_weights(network.config, self.front_end.size, weights)
+        save_whisper(replace(self, network=network), folder, dtype)

@@ -28,6 +28,7 @@ from asr.families.whisper.model import WhisperModel
 from asr.families.whisper.tokenizer import MOST_HINT_TOKENS, Tuning, WhisperTokenizer, whisper_code
 from asr.features import FRAMES_PER_SECOND
 from asr.metrics.writing_systems import written_in
+from asr.model.lora import add_adapters
 from asr.model.network import Network
 from asr.text import chinese
 from asr.text.normalize import HAN, KANA
@@ -51,6 +52,7 @@ WHOLE_MODEL_DEFAULTS = {
     "optimizer.weight_decay": 0.01,
 }
 WHOLE_MODEL_EPOCH_SHARE = 0.12
+LORA_DEFAULTS = {"optimizer.learning_rate": 1e-3}
 
 # How many rows are enough to tell a corpus's language, and its script
 LANGUAGE_UTTERANCES, SCRIPT_UTTERANCES = 8, 300
@@ -76,7 +78,11 @@ def fine_tuning(source: WhisperModel, keep_decoder: bool) -> FineTuning:
     if keep_decoder:
         training = WhisperTraining(source)
         return FineTuning(
-            source, training, WHOLE_MODEL_DEFAULTS, epoch_share=WHOLE_MODEL_EPOCH_SHARE
+            source,
+            training,
+            WHOLE_MODEL_DEFAULTS,
+            epoch_share=WHOLE_MODEL_EPOCH_SHARE,
+            lora_defaults=LORA_DEFAULTS,
         )
     new_heads = "model.decoder_layers", "model.ctc_outputs"
     return FineTuning(source, None, ENCODER_DEFAULTS, free_shape=new_heads)
@@ -105,6 +111,8 @@ class WhisperTraining(FamilyTraining):
         tokenizer = self.source.tokenizer
         # Rebuilt, since dropout may differ from the source's.
         weights = self.source.network.float().state_dict()
+        if not settings.lora_rank:  # The next round of self-training starts from the source again.
+            weights = {name: weight.clone() for name, weight in weights.items()}
         network = Network.from_weights(settings.model, settings.features.mels, weights)
         model = replace(self.source, network=network)
         spoken = _spoken_languages(rows, settings, model, cache)
@@ -116,6 +124,14 @@ class WhisperTraining(FamilyTraining):
                 borrowed[code] = _nearest_language(model, rows_in_language, cache)
             if code in borrowed:
                 logger.info(f"The language {code} takes Whisper's token for {borrowed[code]}.")
+        if settings.lora_rank:
+            assert network.decoder is not None
+            for blocks in (
+                network.encoder.blocks[settings.frozen_layers :],
+                network.decoder.blocks,
+            ):
+                add_adapters(blocks, settings.lora_rank)
+            model = replace(model, unadapted=weights)
         return replace(
             model,
             tokenizer=WhisperTokenizer(
