@@ -22,6 +22,7 @@ Part = Path | Sequence[Mapping[str, str]]
 SETTING_FLAGS = {
     "--task": {"choices": ["transcribe", "translate"]},
     "--from": {"dest": "start_from", "metavar": "MODEL"},
+    "--teacher": {"metavar": "MODEL"},
     "--keep-decoder": {"action": "store_true", "default": None},
     "--frozen-layers": {"type": int},
     "--language": {},
@@ -61,6 +62,8 @@ def parser(script: str, config: str, downloads: bool) -> argparse.ArgumentParser
     training = options.add_argument_group("as in `asr train`")
     keys = [training.add_argument(flag, **how).dest for flag, how in SETTING_FLAGS.items()]
     options.set_defaults(setting_keys=keys)
+    training.add_argument("--text", action="append", default=[], type=Path)
+    training.add_argument("--untranscribed", action="append", default=[], type=Path)
     training.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     training.add_argument("--device")
     training.add_argument("--threads", type=int)
@@ -94,7 +97,15 @@ def train_and_evaluate(
     tests, output, device = dict(manifests), arguments.output, arguments.device
     asr.tune_process(training=True, threads=arguments.threads)
     train, valid = tests.pop("train"), tests.pop("valid")
-    model = asr.train(train, output, valid=valid, settings=settings, device=device)
+    model = asr.train(
+        train,
+        output,
+        valid=valid,
+        text=arguments.text,
+        untranscribed=arguments.untranscribed,
+        settings=settings,
+        device=device,
+    )
     for name, manifest in tests.items():
         # Training for longer gives another model, whose results replace the last one's.
         evaluation = asr.evaluate(
@@ -118,7 +129,7 @@ def prepare(corpus: Path, parts: Mapping[str, Part], output: Path) -> dict[str, 
             sys.exit(f"Error: {corpus}: has no {name} utterances; check --corpus")
         is_folder = isinstance(part, Path)
         prepared = asr.prepare(
-            part if is_folder else _write_table(output / "tables" / f"{name}.csv", part),
+            part if is_folder else write_table(output / "tables" / f"{name}.csv", part),
             manifest,
             audio_dir=None if is_folder else corpus,
             held_out_from=() if name == "train" else manifests["train"],
@@ -169,7 +180,7 @@ def unpack(archive: Path, folder: Path) -> None:
                     shutil.copyfileobj(content, file)
 
 
-def _write_table(path: Path, rows: Sequence[Mapping[str, str]]) -> Path:
+def write_table(path: Path, rows: Sequence[Mapping[str, str]]) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.DictWriter(file, list(rows[0]))

@@ -25,7 +25,7 @@ def read(table: Path) -> list[dict[str, str]]:
     with table.open(encoding="utf-8", newline="") as file:
         return [
             {
-                "audio": row["audio"],
+                "audio": row.get("audio", ""),
                 "text": UNSPOKEN_LABEL.sub("", row["tailo"]).lower(),
                 "translation": row["mandarin"],
                 "han": row["han"],

@@ -1,6 +1,6 @@
 """Train on a small corpus with asr, and fine-tune wav2vec 2.0 in transformers for the same minutes.
 
-asr           `asr train --from parakeet`, with its defaults, and `asr evaluate`.
+asr           `asr train --from small`, with its defaults, and `asr evaluate`.
 transformers  wav2vec2-base-960h under a new CTC head of the corpus's characters, as in that
               library's guide, and decoded greedily. For the CPU's sake the convolutions are frozen,
               batches are small and of like lengths, and the arithmetic is bfloat16 where there are
@@ -151,7 +151,7 @@ def run_transformers(options: argparse.Namespace) -> list[str]:
 
 
 def run_asr(options: argparse.Namespace) -> list[str]:
-    settings = {"start_from": "parakeet", "max_minutes": options.minutes, "seed": options.seed}
+    settings = {"start_from": "small", "max_minutes": options.minutes, "seed": options.seed}
     hardware = {"device": "cpu", "threads": options.threads}
     with tempfile.TemporaryDirectory() as folder:
         model = asr.train(options.train, folder, valid=options.valid, settings=settings, **hardware)

@@ -121,7 +121,7 @@ def main() -> None:
     )
     parser.add_argument("corpus", type=Path, help="the Mboshi corpus, with train and dev")
     parser.add_argument("--output", type=Path, required=True, help="a new folder")
-    parser.add_argument("--from", dest="start_from", default="parakeet")
+    parser.add_argument("--from", dest="start_from", default="small")
     parser.add_argument("--epochs", type=int, default=20)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--minutes", type=float, default=4, help="of speech corrected in a round")

@@ -140,3 +140,14 @@ def test_a_recipe_takes_every_training_flag_that_the_command_does():
     parser = load("digits")["recipe"].parser("run.py", "asr.toml", downloads=True)
     flags = {flag for option in train.params for flag in option.opts if flag.startswith("--")}
     assert flags - set(re.findall(r"--[\w-]+", parser.format_help())) == {"--train", "--valid"}
+
+
+def test_no_sentence_of_the_new_speaker_is_used_and_no_recording_meets_its_text(tmp_path):
+    texts = {f"train/ann_{number}": f"s{number}" for number in range(20)}
+    for name, text in (texts | {"train/martial_1": "s0", "dev/martial_2": "s1"}).items():
+        make(tmp_path, {f"{name}.mb.cleaned": text, f"{name}.fr.cleaned.noPunct": "x"})
+    divide = runpy.run_path(str(RECIPES / "mboshi/new_speaker.py"))["divide"]
+    parts, only_text, only_audio = divide(tmp_path, 10)
+    groups = [*parts.values(), only_text, only_audio]
+    assert list(map(len, groups)) == [9, 1, 2, 4, 4]
+    assert sorted(row["text"] for rows in groups for row in rows) == sorted(texts.values())
