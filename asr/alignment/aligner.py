@@ -37,8 +37,6 @@ from asr.vad.windows import Window
 
 # About this share of the work is the transcription.
 FIRST_PASS_SHARE = 0.7
-# The text has one word after another, so the two sides of a call are not kept apart.
-FIRST_PASS_OPTIONS = {"word_timestamps": True, "mix_channels": True, "n_best": 1}
 
 # A line that lasts longer is divided into sentences, and any line is divided at so long a pause.
 LONGEST_LINE_SECONDS = 40
@@ -75,7 +73,7 @@ def align(
     of the recording are done.
     """
     given = checked_text(read_known_text(text) if isinstance(text, Path) else text)
-    options |= FIRST_PASS_OPTIONS
+    options = first_pass_options(model, options)
     resolved = resolve_options(model.model, options)
     audio = open_source(audio, sample_rate=resolved.sample_rate, track=resolved.audio_track)
     turns = Diarization(resolved.speakers, is_for_one=True).of(audio) if resolved.speakers else None
@@ -105,6 +103,15 @@ def align(
         )
     progress(transcript.duration)
     return result
+
+
+def first_pass_options(model: Recognizer, options: dict[str, Any]) -> dict[str, Any]:
+    if model.model.translator is not None:  # Its translator reads text, and never hears the speech.
+        if options.get("task") == "translate":
+            raise AsrError("this model is a cascade, which aligns transcripts only; omit --task")
+        options = options | {"task": "transcribe"}
+    # The text has one word after another, so the two sides of a call are not kept apart.
+    return options | {"word_timestamps": True, "mix_channels": True, "n_best": 1}
 
 
 def checked_text(text: str) -> Text:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from asr.alignment.aligner import (
-    FIRST_PASS_OPTIONS,
     Plan,
     check_pace,
     checked_text,
+    first_pass_options,
     transcribed,
 )
 from asr.alignment.first_pass import FirstPass
@@ -42,6 +42,7 @@ def align_rows(
     No row is refused for its text: one that fits badly is aligned, and its segments say so.
     `progress` is told of each row as it is begun.
     """
+    options = first_pass_options(recognizer, options)
     resolve_options(recognizer.model, options)  # So that a bad option is not blamed on each row
     order = sorted(range(len(rows)), key=lambda index: rows[index].language or "")
     results: dict[int, Transcript | AsrError] = {}
@@ -62,7 +63,7 @@ class _LanguageAligner:
         trust_text: bool,
     ) -> None:
         self.recognizer, self.trust_text = recognizer, trust_text
-        self.options = options | FIRST_PASS_OPTIONS
+        self.options = dict(options)
         is_chosen = options.get("language") or options.get("languages")
         if language and not is_chosen and recognizer.knows_language(language):
             self.options["language"] = language

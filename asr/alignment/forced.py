@@ -74,8 +74,9 @@ class _Timed:
 
 class ForcedAligner:
     def __init__(self, recognizer: Recognizer, model: SpeechModel, options: Options) -> None:
-        self.recognizer, self.model, self.options = recognizer, model, options
-        self.most_tokens = FULLEST_DECODER * model.network.config.decoder_positions or np.inf
+        self.recognizer, self.options = recognizer, options
+        self.model = model.for_task(options.task)
+        self.most_tokens = FULLEST_DECODER * self.model.network.config.decoder_positions or np.inf
 
     def spellings(self, text: Text) -> list[str]:
         """The given words as the model would write them."""

@@ -51,3 +51,12 @@ def test_a_damaged_translator_is_named(checkpoint, tmp_path):
     (copy / "translator.model.safetensors").write_bytes(b"x")
     with pytest.raises(asr.AsrError, match=r"translator\.model\.safetensors"):
         read_model(copy)
+
+
+def test_a_cascade_aligns_transcripts_and_refuses_translations(checkpoint, samples, clips):
+    model = asr.load(checkpoint)
+    [segment] = asr.align(model, clips[0], samples[0].text).segments
+    assert segment.match == "matched"
+    assert all(word.letters for word in segment.words)
+    with pytest.raises(asr.AsrError, match="aligns transcripts only"):
+        asr.align(model, clips[0], TRANSLATIONS[0], task="translate")
