@@ -27,7 +27,7 @@ CTC_WEIGHTS, LM_WEIGHTS, BONUS_SHARES = (
     (0, 0.1, 0.2, 0.35, 0.5, 0.7, 1),
     (0, 0.5, 1, 1.5, 2),
 )
-FIRST_GUESS = 3, 3, 2  # Their indices
+FIRST_GUESS = 3, 4, 1  # Their indices
 # A few rows favour some weights by chance, so a move must gain this share of the score, divided by
 # the root of their hours.
 LEAST_GAIN = 0.002

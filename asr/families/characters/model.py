@@ -34,6 +34,8 @@ FRONT_ENDS = {LogMel: "log-mel", PretrainedFrontEnd: "pretrained", HashedWords: 
 JOINT_SEARCH = {"beam_size": 10, "ctc_weight": 0.4}
 # Without a CTC head to object, a beam favours short text unless scores are averaged by length.
 DECODER_SEARCH = {"beam_size": 10, "length_penalty": 1.0}
+# Beside a pretrained encoder's time, a wider beam costs little.
+WIDE_SEARCH = {"beam_size": 30}
 # A translation model's decoder has no say in the transcript.
 CTC_SEARCH = {"beam_size": 10, "ctc_weight": 1.0}
 
@@ -48,7 +50,9 @@ class CharacterModel(SpeechModel):
     def search_defaults(self, task: Task) -> Mapping[str, Any]:
         if task != self.task:
             return CTC_SEARCH if self.ctc_writes(task) else super().search_defaults(task)
-        return {**(JOINT_SEARCH if self.ctc_writes(task) else DECODER_SEARCH), **self.tuned_search}
+        usual = JOINT_SEARCH if self.ctc_writes(task) else DECODER_SEARCH
+        wider = {} if isinstance(self.front_end, LogMel) else WIDE_SEARCH
+        return {**usual, **wider, **self.tuned_search}
 
     def fine_tuning(self, settings: "ModelSettings") -> "FineTuning":
         from asr.families.characters.training import fine_tuning  # It needs this module.
