@@ -28,7 +28,8 @@ class FeatureConfig:
     mels: PositiveCount = 80
     # What is taken out of each clip before the corpus's statistics apply: its level, its mean
     # spectrum (which holds the microphone and the room, but some of the words too), or nothing.
-    centering: Literal["level", "spectrum", "none"] = "level"
+    # "running" is the level of what has been heard so far, which a stream knows too.
+    centering: Literal["level", "spectrum", "none", "running"] = "level"
 
 
 class FrontEnd(nn.Module):
@@ -97,6 +98,17 @@ class LogMel(FrontEnd):
         centered, real = self._centered(log_mel, lengths)
         return (centered - self.mean) / self.deviation * real
 
+    def no_level(self, streams: int) -> Tensor:
+        """What `normalize_chunk` knows of streams that have not begun."""
+        level = self.mean.new_zeros(streams, 3)
+        level[:, 0] = -torch.inf
+        return level
+
+    def normalize_chunk(self, log_mel: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
+        """`normalize` for the next frames of some streams. Also gives their level after them."""
+        centered, level = _less_running_level(log_mel, level)
+        return (centered - self.mean) / self.deviation, level
+
     def fit(self, clips: Sequence[Tensor]) -> None:
         frames = torch.cat(
             [self._centered(clip[None], torch.tensor([len(clip)]))[0][0] for clip in clips]
@@ -118,6 +130,8 @@ class LogMel(FrontEnd):
 
     def _centered(self, log_mel: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         counts, real = real_frames(log_mel, lengths)
+        if self.config.centering == "running":
+            return _less_running_level(log_mel, self.no_level(len(log_mel)))[0], real
         peak = log_mel.amax(2, keepdim=True).masked_fill(~real, -torch.inf).amax(1, keepdim=True)
         log_mel = torch.maximum(log_mel, peak - DYNAMIC_RANGE)
         if self.config.centering == "none":
@@ -128,6 +142,19 @@ class LogMel(FrontEnd):
         loudness = log_mel.mean(2, keepdim=True)
         weights = (2 * loudness).masked_fill(~real, -torch.inf).softmax(1)
         return log_mel - (weights * loudness).sum(1, keepdim=True), real
+
+
+def _less_running_level(log_mel: Tensor, before: Tensor) -> tuple[Tensor, Tensor]:
+    """A level is (batch, 3): the peak so far, and two sums for a mean that loud frames decide."""
+    peak, weight_sum, loudness_sum = before[:, None, :, None].unbind(2)
+    peak = log_mel.amax(2, keepdim=True).cummax(1).values.maximum(peak)
+    log_mel = torch.maximum(log_mel, peak - DYNAMIC_RANGE)
+    loudness = log_mel.mean(2, keepdim=True)
+    weights = (2 * loudness).exp()
+    weight_sum = weight_sum + weights.cumsum(1)
+    loudness_sum = loudness_sum + (weights * loudness).cumsum(1)
+    level = torch.cat([peak[:, -1], weight_sum[:, -1], loudness_sum[:, -1]], dim=1)
+    return log_mel - loudness_sum / weight_sum, level
 
 
 class StandardizedLogMel(LogMel):

@@ -24,6 +24,7 @@ SETTING_FLAGS = {
     "--from": {"dest": "start_from", "metavar": "MODEL"},
     "--teacher": {"metavar": "MODEL"},
     "--keep-decoder": {"action": "store_true", "default": None},
+    "--streaming": {"dest": "model.streaming", "action": "store_true", "default": None},
     "--frozen-layers": {"type": int},
     "--language": {},
     "--epochs": {"type": int},

@@ -94,6 +94,23 @@ def tiny_model(tmp_path_factory, tiny_settings):
     return asr.train(MANIFEST, output, valid=MANIFEST, settings=tiny_settings(epochs=60))
 
 
+@pytest.fixture(scope="session", params=["attention", "transducer"])
+def streaming_model(request, tmp_path_factory, tiny_settings):
+    settings = tiny_settings({"streaming": True, "decoder": request.param}, epochs=80)
+    return asr.train(MANIFEST, tmp_path_factory.mktemp("run"), valid=MANIFEST, settings=settings)
+
+
+@pytest.fixture(scope="session")
+def torchaudio():
+    try:
+        import torchaudio
+    except (ImportError, OSError) as error:  # PyPI's build does not load beside a CPU-only torch.
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(f"torchaudio cannot be imported: {error}")
+    return torchaudio
+
+
 @pytest.fixture
 def random_network():
     """Makes an untrained network that reads 20 mels and writes 6 tokens."""

@@ -52,7 +52,7 @@ def test_checkpoint_1_computes_the_logits_that_it_did(clips):
     log_mel, lengths = model.front_end.extract([clips[3]])
     features = model.front_end.normalize(log_mel, lengths)
     tokens = torch.tensor([model.tokenizer.encode("The key")])
-    decoder_logits, (ctc_logits, _) = model.network(features, lengths, tokens)
+    decoder_logits, (ctc_logits, _), *_ = model.network(features, lengths, tokens)
     decoder_then, ctc_then = [0.573, 2.507, 1.198, -0.137], [10.087, -4.909, -9.201, -5.93]
     assert decoder_logits[0, -1, :4].tolist() == pytest.approx(decoder_then, abs=5e-3)
     assert ctc_logits[0, 40, :4].tolist() == pytest.approx(ctc_then, abs=5e-3)

@@ -73,6 +73,7 @@ class TrainCommand(click.Command):
 @click.option(
     "--frozen-layers", type=int, help="Leave this many of the encoder's first layers as they are."
 )
+@click.option("--streaming", is_flag=True, help="Learn to write live, a chunk at a time, as well.")
 @click.option("--language", help="The spoken language, such as nan.  [default: that of the rows]")
 @click.option("--epochs", type=int, help="Passes over the corpus.  [default: by its size]")
 @click.option("--max-minutes", type=float, help="Fit the whole schedule into this time.")
@@ -93,6 +94,7 @@ def train(
     untranscribed: tuple[Path, ...],
     output: Path,
     assignments: tuple[str, ...],
+    streaming: bool,
     device: str | None,
     threads: int | None,
     **flags: Any,
@@ -107,6 +109,8 @@ def train(
 
     settings = read_settings(config, assignments)
     settings |= {key: value for key, value in flags.items() if value is not None}
+    if streaming:
+        settings["model.streaming"] = True
     tune_process(training=True, threads=threads)
     model = training.train(
         manifests,

@@ -18,6 +18,7 @@ from asr.model.network import Network
 from asr.model.packing import pack_linears
 from asr.model.padding import FrameSample, Padding
 from asr.model.state import DecoderState, Memory
+from asr.model.sublayers import fold_norms
 from asr.text.chinese import Script
 from asr.text.ngram import NgramModel
 from asr.text.tokenizer import Task, Tokenizer
@@ -114,6 +115,12 @@ class SpeechModel:
         has_learned = self.ctc_transcribes if task == "transcribe" else self.ctc_translates
         return self.network.ctc_head is not None and has_learned
 
+    def streams(self, task: str) -> bool:
+        """Whether it can write this text a chunk at a time."""
+        has_head = self.ctc_writes(task) or (task == self.task and bool(self.network.transducer))
+        is_direct = self.translator is None or task == "transcribe"
+        return self.network.config.streaming and has_head and is_direct
+
     def for_task(self, task: Task) -> "SpeechModel":
         """Of a cascade, the part that writes this text."""
         if self.translator is None:
@@ -182,6 +189,7 @@ class SpeechModel:
             self.translator.for_inference(device, dtype, exact=exact)
         self.front_end.place(device, dtype)
         network = self.network.requires_grad_(False)
+        fold_norms(network)
         if dtype == torch.bfloat16:
             pack_linears(network)
             if network.config.is_narrow:

@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from asr.backends.attention import attend
 from asr.model.state import DecoderState, Memory
+from asr.model.streaming import EncoderCache
 
 
 def split_heads(projected: Tensor, parts: int, heads: int) -> Tensor:
@@ -22,12 +23,12 @@ class SelfAttention(nn.Module):
         self,
         sequence: Tensor,
         bias: Tensor | None,
-        state: DecoderState | None = None,
+        cache: DecoderState | EncoderCache | None = None,
         layer: int = 0,
     ) -> Tensor:
         query, keys_and_values, bias = self.project(sequence, bias)
-        if state is not None and state.cache is not None:
-            keys_and_values = state.remember(layer, keys_and_values)
+        if cache is not None:
+            keys_and_values = cache.remember(layer, keys_and_values)
         key, value = keys_and_values
         return self.output(attend(query.to(key.dtype), key, value, bias).to(query.dtype))
 

@@ -21,8 +21,13 @@ class ModelConfig:
     encoder: Annotated[
         Literal["conformer", "transformer", "lstm", "gru"], Formerly(convolution="conformer")
     ] = "conformer"
+    # What writes the text beside the CTC head. With "ctc", nothing does.
+    decoder: Literal["attention", "transducer", "ctc"] = "attention"
+    # Whether the encoder can also read a chunk at a time, with no sight of what follows it
+    streaming: bool = False
     kernel_size: PositiveCount = 15
-    norm: Literal["pre", "post"] = "pre"
+    # Layer normalization before or after each sublayer, or PowerNorm before it
+    norm: Literal["pre", "post", "power"] = "pre"
     activation: Literal["relu", "gelu", "silu"] = "relu"
     dropout: Annotated[float, Range(0, 0.9)] = 0.1
     # "conv2d" shortens time by four, Whisper's "conv1d" by two, and "linear" by `stacked_frames`.
@@ -55,3 +60,12 @@ class ModelConfig:
             )
         if self.kernel_size % 2 == 0:
             raise AsrError(f"model.kernel_size must be odd, not {self.kernel_size}")
+        if self.decoder == "ctc" and not self.ctc_outputs:
+            raise AsrError("with model.decoder ctc, ctc_weight and model.ctc_outputs cannot be 0")
+        if self.streaming and self.encoder in ("lstm", "gru"):
+            raise AsrError(f"the {self.encoder} encoder reads both ways, and cannot be --streaming")
+        if self.streaming and self.subsampling != "conv2d":
+            raise AsrError(
+                "--streaming needs an encoder of our own, with conv2d subsampling: a published one "
+                "reads ahead. Leave out --from, or --streaming: any model works in asr listen"
+            )

@@ -2,6 +2,8 @@
 
 from itertools import chain
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
@@ -10,6 +12,7 @@ from asr.model.config import ModelConfig
 from asr.model.dropout import Dropout
 from asr.model.padding import FrameSample, Padding
 from asr.model.positions import Positions
+from asr.model.streaming import EncoderCache, after, chunk_bias, random_chunk_frames
 from asr.model.sublayers import ConvolutionModule, FeedForward, Residual
 from asr.model.subsampling import SUBSAMPLINGS
 
@@ -23,10 +26,12 @@ class EncoderBlock(nn.Module):
             self.convolution = Residual(ConvolutionModule(config), config)
         self.feed_forward = Residual(FeedForward(config), config)
 
-    def forward(self, frames: Tensor, padding: Padding) -> Tensor:
-        frames = self.attention(frames, padding.bias)
+    def forward(
+        self, frames: Tensor, padding: Padding, cache: EncoderCache | None = None, layer: int = 0
+    ) -> Tensor:
+        frames = self.attention(frames, padding.bias, cache, layer)
         if self.convolution is not None:
-            frames = self.convolution(frames, padding)
+            frames = self.convolution(frames, padding, cache and cache.convolution_inputs[:, layer])
         return self.feed_forward(frames)
 
 
@@ -76,7 +81,8 @@ class Encoder(nn.Module):
 class TransformerEncoder(Encoder):
     def __init__(self, config: ModelConfig, mels: int) -> None:
         super().__init__()
-        self.factor = config.subsampling_factor
+        self.factor, self.is_streaming = config.subsampling_factor, config.streaming
+        self.chunk_frames = 0  # If set, a whole clip is masked to be read as a stream would be.
         self.subsampling = SUBSAMPLINGS[config.subsampling](config, mels)
         self.positions = Positions(config.encoder_positions, config.width)
         self.dropout = Dropout(config.dropout)
@@ -94,10 +100,37 @@ class TransformerEncoder(Encoder):
     def forward(
         self, features: Tensor, lengths: Tensor, sample: FrameSample | None = None
     ) -> tuple[Tensor, Tensor]:
-        frames, lengths = self.subsampling(features.to(self.like.dtype), lengths)
+        features = features.to(self.like.dtype)
+        if self.is_streaming:  # What a stream's cache holds at first
+            features, lengths = F.pad(features, (0, 0, self.factor, 0)), lengths + self.factor
+        frames, lengths = self._subsampled(features, lengths)
         padding = Padding(lengths, frames, sample)
+        is_drawn = self.is_streaming and self.training
+        if chunk_frames := random_chunk_frames() if is_drawn else self.chunk_frames:
+            bias = chunk_bias(frames, chunk_frames)
+            padding.bias = bias if padding.bias is None else bias + padding.bias
         positions = sample.positions.to(frames.device, non_blocking=True) if sample else None
         frames = self.dropout(self.positions(frames, positions=positions))
         for block in self.blocks:
             frames = block(frames, padding)
         return self.norm(frames), lengths
+
+    def forward_chunk(self, features: Tensor, cache: EncoderCache) -> Tensor:
+        """The next frames of some streams, from a whole multiple of `factor` features for each."""
+        features = after(cache.features, features.to(self.like.dtype))
+        frames, lengths = self._subsampled(
+            features, torch.full_like(cache.offsets, features.shape[1])
+        )
+        padding = Padding(lengths, frames)
+        padding.bias = cache.bias(frames)
+        positions = cache.offsets[:, None] + torch.arange(frames.shape[1])
+        frames = self.positions(frames, int(positions.max()) + 1, positions.to(frames.device))
+        for layer, block in enumerate(self.blocks):
+            frames = block(frames, padding, cache, layer)
+        cache.offsets.add_(lengths)
+        return self.norm(frames)
+
+    def _subsampled(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """In streaming, the first frame is there only for the next one's convolutions to read."""
+        frames, lengths = self.subsampling(features, lengths)
+        return (frames[:, 1:], lengths - 1) if self.is_streaming else (frames, lengths)

@@ -1,6 +1,7 @@
 """The whole network: an encoder, and any of the heads that read its output."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +9,19 @@ from torch import Tensor, nn
 from asr.model.config import ModelConfig
 from asr.model.decoder import Decoder
 from asr.model.encoder import Encoder, TransformerEncoder
-from asr.model.transducer import Transducer
+from asr.model.transducer import Transducer, TransducerConfig
+
+# On little text, a prediction network soon knows it by heart and stops listening.
+PREDICTION_DROPOUT = 0.3
+
+
+class Outputs(NamedTuple):
+    """Of one pass over known text, from whichever heads there are."""
+
+    logits: Tensor | None  # The decoder's
+    ctc: tuple[Tensor, Tensor] | None  # The CTC head's logits, with their lengths
+    lattice: Tensor | None  # The transducer's
+    lengths: Tensor  # In the encoder's frames
 
 
 class CtcHead(nn.Module):
@@ -37,8 +50,14 @@ class Network(nn.Module):
         super().__init__()
         self.config, self.vocabulary_size = config, vocabulary_size
         self.encoder = TransformerEncoder(config, mels) if encoder is None else encoder
-        self.decoder = Decoder(config, vocabulary_size) if config.decoder_layers else None
+        has_decoder = config.decoder == "attention" and config.decoder_layers
+        self.decoder = Decoder(config, vocabulary_size) if has_decoder else None
         self.ctc_head = CtcHead(config, vocabulary_size) if config.ctc_outputs else None
+        if config.decoder == "transducer":
+            shape = TransducerConfig(
+                config.width, 1, dropout=PREDICTION_DROPOUT * bool(config.dropout)
+            )
+            transducer = Transducer(shape, config.width, vocabulary_size)
         self.transducer = transducer
         self._tie()
 
@@ -48,7 +67,7 @@ class Network(nn.Module):
     ) -> "Network":
         """A network around these very tensors, with no time spent on random ones."""
         with torch.device("meta"):
-            network = cls(config, mels, len(weights["decoder.embedding.weight"]))
+            network = cls(config, mels, vocabulary_size_of(config, weights))
         return network.with_weights(weights)
 
     def with_weights(self, weights: Mapping[str, Tensor]) -> "Network":
@@ -64,15 +83,22 @@ class Network(nn.Module):
         """That of its activations."""
         return self.encoder.like.dtype
 
-    def forward(
-        self, features: Tensor, lengths: Tensor, tokens: Tensor
-    ) -> tuple[Tensor, tuple[Tensor, Tensor] | None]:
-        """One pass over known text: the decoder's logits, and the CTC head's with their lengths."""
-        assert self.decoder is not None
+    def forward(self, features: Tensor, lengths: Tensor, tokens: Tensor) -> Outputs:
         encoded, lengths = self.encoder(features, lengths)
-        text = self.decoder(tokens, self.decoder.start(encoded, lengths))
-        return self.decoder.output(text), self.ctc_head(encoded, lengths) if self.ctc_head else None
+        decoder, logits = self.decoder, None
+        if decoder is not None:
+            logits = decoder.output(decoder(tokens, decoder.start(encoded, lengths)))
+        ctc = self.ctc_head(encoded, lengths) if self.ctc_head else None
+        lattice = self.transducer.lattice(encoded, tokens) if self.transducer else None
+        return Outputs(logits, ctc, lattice, lengths)
 
     def _tie(self) -> None:
         if self.decoder is not None and self.config.tied_embedding:
             self.decoder.output.weight = self.decoder.embedding.weight
+
+
+def vocabulary_size_of(config: ModelConfig, weights: Mapping[str, Tensor]) -> int:
+    if config.decoder == "ctc":
+        return len(weights["ctc_head.projection.bias"]) // config.ctc_outputs
+    head = "transducer" if config.decoder == "transducer" else "decoder"
+    return len(weights[f"{head}.embedding.weight"])

@@ -75,7 +75,8 @@ class DecoderState:
 
     def remember(self, layer: int, keys_and_values: Tensor) -> Tensor:
         """Those of the new tokens go in, and those of all tokens come out."""
-        assert self.cache is not None
+        if self.cache is None:
+            return keys_and_values
         filled = self.cache[layer, :, :, :, : self.length]
         filled[:, :, :, self.positions] = keys_and_values
         return filled

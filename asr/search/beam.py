@@ -47,6 +47,7 @@ class Hypothesis:
     # width)
     queries: Tensor | None = None
     spans: Sequence[tuple[int, int]] = ()  # A transducer's start and end frames for each token
+    prediction: tuple[Tensor, Tensor] | None = None  # Its prediction network's output and state
 
     def without_loop(self) -> "Hypothesis":
         count = len(self.tokens) - looping_tail(self.tokens)

@@ -29,9 +29,12 @@ class NgramScorer:
         end: int,
         utterances: int,
         options: SearchOptions,
+        *,
+        has_blanks: bool = False,
     ) -> None:
-        """`pieces` are the text of each token."""
+        """`pieces` are the text of each token. A transducer's blank leaves a text as it stands."""
         self.model, self.weight = model, options.lm_weight
+        self.blank = end if has_blanks else None
         self.symbols = np.array([model.indices.get(piece, UNKNOWN) for piece in pieces])
         self.bonuses = np.full(len(pieces), options.insertion_bonus, np.float32)
         self.symbols[end], self.bonuses[end] = END, 0
@@ -41,6 +44,8 @@ class NgramScorer:
     def scores(self, written: Tensor) -> Tensor:
         states, rows = np.unique(self.states, return_inverse=True)
         gains = self.weight * self.model.distributions(states).take(self.symbols, 1) + self.bonuses
+        if self.blank is not None:
+            gains[:, self.blank] = 0
         self.candidates = gains[rows.reshape(self.states.shape)]
         self.candidates += self.totals[..., None]
         return torch.from_numpy(self.candidates).to(written.device)
@@ -48,10 +53,11 @@ class NgramScorer:
     def extend(self, parents: Tensor, tokens: Tensor) -> None:
         beams, chosen = parents.cpu().numpy(), tokens.cpu().numpy()
         utterances = np.arange(len(beams))[:, None]
-        self.totals = self.candidates[utterances, beams, chosen]
+        if self.blank is None:  # A transducer's beams keep their own totals.
+            self.totals = self.candidates[utterances, beams, chosen]
         states = self.states[utterances, beams].ravel()
         _, following = self.model.advance(states, self.symbols[chosen].ravel())
-        self.states = following.reshape(beams.shape)
+        self.states = np.where(chosen.ravel() == self.blank, states, following).reshape(beams.shape)
 
     def select_utterances(self, indices: list[int]) -> None:
         self.states, self.totals = self.states[indices], self.totals[indices]

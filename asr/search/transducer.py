@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -19,7 +18,6 @@ from asr.search.scorers import PartialScorer, Scorer
 HASH_MULTIPLIER = 1_000_003
 # So many candidates for each beam are looked at, since some turn out to be the same hypothesis.
 CANDIDATES = 3
-JOINT_ROWS = 512  # Scored at a time for an alignment, which bounds the memory of their logits
 
 
 @torch.inference_mode()
@@ -31,9 +29,16 @@ def transducer_search(
     options: SearchOptions,
     scorers: Sequence[tuple[Scorer, float]] = (),
     partial: PartialScorer | None = None,
+    earlier: Sequence[Hypothesis | None] = (),
 ) -> list[list[Hypothesis]]:
-    """Each utterance's n-best list. The scorers are shown blanks as well as tokens."""
+    """Each utterance's n-best list. The scorers are shown blanks as well as tokens.
+
+    For chunks of streams, `earlier` has the hypothesis of the chunk before, if there was one.
+    """
     beams = TransducerBeams(head, encoded, lengths, blank, options, scorers, partial)
+    for index, hypothesis in enumerate(earlier):
+        if hypothesis and hypothesis.prediction:
+            beams.text[index], beams.state[index] = hypothesis.prediction
     results: dict[int, list[Hypothesis]] = {}
     while True:
         beams.extend()
@@ -123,7 +128,7 @@ class TransducerBeams:
                 ranks = ranks + ranks.new_tensor(self.partial.ending_scores(index))
             best = ranks.argsort(descending=True, stable=True)[: self.options.n_best].tolist()
             lists[int(self.utterances[index])] = [
-                _hypothesis(self.steps[index, beam], float(ranks[beam]), self.blank)
+                self._hypothesis(index, beam, float(ranks[beam]))
                 for beam in best
                 if beam == best[0] or ranks[beam] > -torch.inf
             ]
@@ -136,6 +141,17 @@ class TransducerBeams:
                 setattr(self, name, value[kept])
         for follower in self.followers:
             follower.select_utterances(indices)
+
+    def _hypothesis(self, index: int, beam: int, score: float) -> Hypothesis:
+        steps = self.steps[index, beam]
+        tokens, frames, advances, probabilities = steps[steps[:, 0] != self.blank].T.tolist()
+        return Hypothesis(
+            list(map(int, tokens)),
+            score,
+            probabilities=probabilities,
+            spans=[(int(a), int(a + max(1, b))) for a, b in zip(frames, advances, strict=True)],
+            prediction=(self.text[index, beam].clone(), self.state[index, beam].clone()),
+        )
 
     def _advances(self, tokens: Tensor, durations: Tensor, stays: Tensor) -> Tensor:
         """A blank always moves on, and so does the last token that one frame may have."""
@@ -187,12 +203,6 @@ class TransducerBeams:
             setattr(self, name, getattr(self, name)[lineage])
 
 
-def _hypothesis(steps: Tensor, score: float, blank: int) -> Hypothesis:
-    tokens, frames, advances, probabilities = steps[steps[:, 0] != blank].T.tolist()
-    spans = [(int(a), int(a + max(1, b))) for a, b in zip(frames, advances, strict=True)]
-    return Hypothesis(list(map(int, tokens)), score, probabilities=probabilities, spans=spans)
-
-
 @torch.inference_mode()
 def align_transducer(head: Transducer, encoded: Tensor, text: list[int], blank: int) -> Hypothesis:
     """The best path that spells a text in one utterance's (frames, width), by Viterbi's method."""
@@ -235,19 +245,6 @@ def _lattice(
     head: Transducer, encoded: Tensor, text: list[int], blank: int
 ) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
     """By frame and tokens written: log probabilities of the next, of a blank, of each duration."""
-    tokens, state, predictions = (
-        torch.tensor([blank, *text], device=encoded.device),
-        head.start(1),
-        [],
-    )
-    for token in tokens.split(1):
-        prediction, state = head.predict(token, state)
-        predictions.append(prediction)
-    following, rows = F.pad(tokens[1:], (0, 1)), torch.cat(predictions)
-    wanted = torch.stack([following, torch.full_like(following, blank)], dim=1)
-    parts = []
-    for frames in head.frame_projection(encoded).split(max(1, JOINT_ROWS // len(rows))):
-        log_probs, durations = head.joint(frames[:, None], rows)
-        parts.append(torch.cat([log_probs.take_along_dim(wanted[None], 2), durations], dim=2))
-    lattice = torch.cat(parts).double().cpu().numpy()
+    tokens = torch.tensor([[blank, *text]], device=encoded.device)
+    lattice = head.lattice(encoded[None], tokens)[0].double().cpu().numpy()
     return lattice[:, :-1, 0], lattice[:, :, 1], lattice[:, :, 2:]

@@ -26,7 +26,6 @@ from asr.text.words import separator
 from asr.transcription.chunking import vad_options
 from asr.transcription.dynamic_batching import Engine
 from asr.transcription.live import (
-    PARTIAL_SECONDS,
     DecodingPass,
     LiveUpdate,
     UtteranceDecoder,
@@ -34,6 +33,7 @@ from asr.transcription.live import (
     endpointer_for,
 )
 from asr.transcription.options import Options, resolve_options
+from asr.transcription.streaming import Stream
 from asr.vad.options import LIVE_VAD
 from asr.vad.windows import Window
 
@@ -81,7 +81,7 @@ class RealtimeSession:
         self._options = self._resolved(self._input)
         self._converter = self._input.format.converter()
         self._endpointer = endpointer_for(self._model, self._options)
-        self._decoder = UtteranceDecoder(engine.recognizer, PARTIAL_SECONDS)
+        self._decoder = UtteranceDecoder(engine.recognizer, "auto")
         self._sample_count = 0
         self._has_audio = False  # Since the client last committed or cleared it
         self._item = _Item(0.0)
@@ -276,8 +276,12 @@ class RealtimeSession:
             decoding: DecodingPass | None = await self._engine.read(plan, window, options)
             if decoding is None:
                 return
-            result = await self._engine.decode(decoding.chunk)
-            update = self._decoder.accept(decoding, result.transcript)
+            transcript = None
+            if isinstance(decoding.work, Stream):
+                await self._engine.advance(decoding.work)
+            else:
+                transcript = (await self._engine.decode(decoding.work)).transcript
+            update = self._decoder.accept(decoding, transcript)
         except Exception as error:
             if is_final:  # What spoils a partial pass either passes or shows in the final one.
                 item.error = ApiError.of(error)

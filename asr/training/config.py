@@ -178,6 +178,11 @@ def resolve_config(
         sizes = [size for size, least in SIZE_HOURS.items() if hours >= least]
         size = config.size or [size for size in sizes if size in CPU_SIZES or not on_cpu][-1]
         config = configured(TrainingConfig(model=SIZES[size]), {**settings, "size": size})
+    if not config.ctc_weight:
+        config = replace(config, model=replace(config.model, ctc_outputs=0))
+    if config.model.streaming and fine_tuning is None:
+        causal = replace(config, features=replace(config.features, centering="running"))
+        config = replace(config, features=configured(causal, settings).features)
     _check(config)
     chosen: dict[str, Any] = {
         "batch_seconds": float(round(max(10, 30 * math.sqrt(hours)))),
@@ -186,11 +191,12 @@ def resolve_config(
     }
     if config.max_minutes is None:
         chosen["epochs"] = usual_epochs(hours, fine_tuning)
+    if config.model.decoder == "ctc":
+        chosen["ctc_target"] = config.target
     if config.ctc_target == "text" and not transcribed_share:
         raise AsrError("ctc_target is text, but no row has any; leave the setting out")
     chosen = {key: value for key, value in chosen.items() if getattr(config, key) is None}
-    model = config.model if config.ctc_weight else replace(config.model, ctc_outputs=0)
-    return replace(config, model=model, **chosen)
+    return replace(config, **chosen)
 
 
 def usual_epochs(hours: float, fine_tuning: FineTuning | None) -> int:
@@ -240,5 +246,9 @@ def _check(config: TrainingConfig) -> None:
         )
     if config.ctc_target == "translation" and config.task != "translate":
         raise AsrError("ctc_target can be translation only with --task translate")
+    if config.model.decoder == "ctc" and config.ctc_target not in (None, config.target):
+        raise AsrError(f"with model.decoder ctc, ctc_target must be {config.target}")
+    if config.model.streaming and config.features.centering != "running":
+        raise AsrError("--streaming cannot wait for a clip's end; leave out features.centering")
     if config.augmentation.least_snr_db > config.augmentation.most_snr_db:
         raise AsrError("augmentation.least_snr_db must not be above most_snr_db")

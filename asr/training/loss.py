@@ -1,4 +1,4 @@
-"""The joint loss: the decoder's cross-entropy and the CTC head's, summed over a batch."""
+"""The joint loss: the decoder's or the transducer's, and the CTC head's, summed over a batch."""
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -6,8 +6,10 @@ from torch import Tensor, nn
 from asr.backends.training import summed_ctc_loss
 from asr.corpus.batching import NO_TARGET, Batch
 from asr.features import HOP_LENGTH, FrontEnd
+from asr.model.network import Outputs
 from asr.training.augmentation import mask
 from asr.training.config import TrainingConfig
+from asr.training.transducer_loss import transducer_losses
 
 
 def joint_loss(
@@ -17,18 +19,25 @@ def joint_loss(
     features = mask(
         features, batch.lengths, config.augmentation, front_end.hop_length // HOP_LENGTH
     )
-    logits, ctc_output = network(features, batch.lengths, batch.inputs)
-    decoder_loss = F.cross_entropy(
-        logits.flatten(0, 1).float(),
-        batch.targets.flatten(),
-        ignore_index=NO_TARGET,
-        label_smoothing=config.label_smoothing,
-        reduction="sum",
-    )
-    if ctc_output is None:
+    outputs: Outputs = network(features, batch.lengths, batch.inputs)
+    if outputs.logits is not None:
+        decoder_loss = F.cross_entropy(
+            outputs.logits.flatten(0, 1).float(),
+            batch.targets.flatten(),
+            ignore_index=NO_TARGET,
+            label_smoothing=config.label_smoothing,
+            reduction="sum",
+        )
+    elif outputs.lattice is not None:
+        token_counts = ((batch.targets != NO_TARGET).sum(1) - 1).clamp(min=0)  # Less the end
+        tokens, blanks = outputs.lattice[..., 0], outputs.lattice[..., 1]
+        decoder_loss = transducer_losses(tokens, blanks, outputs.lengths, token_counts).sum()
+    else:
+        assert outputs.ctc is not None
+        return ctc_loss(*outputs.ctc, batch)
+    if outputs.ctc is None:
         return decoder_loss
-    ctc_logits, frame_counts = ctc_output
-    return decoder_loss.lerp(ctc_loss(ctc_logits, frame_counts, batch), config.ctc_weight)
+    return decoder_loss.lerp(ctc_loss(*outputs.ctc, batch), config.ctc_weight)
 
 
 def ctc_loss(logits: Tensor, frame_counts: Tensor, batch: Batch) -> Tensor:

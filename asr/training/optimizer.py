@@ -12,6 +12,7 @@ from torch.optim.adamw import adamw
 from asr import hardware
 from asr.backends.training import copy_all
 from asr.model.network import Network
+from asr.model.power_norm import STATISTICS, updated_statistics
 from asr.model.subsampling import PRETRAINED_BLOCKS
 from asr.training.config import OptimizerConfig
 
@@ -30,6 +31,7 @@ class Group(NamedTuple):
     size: int
     rate: float  # As a multiple of the learning rate
     shape: tuple[int, ...]  # (rows, columns) of each of Muon's matrices. AdamW's have none.
+    is_statistics: bool = False  # PowerNorm's, which come last, and whose shape is that of each
 
     @property
     def span(self) -> slice:
@@ -45,7 +47,10 @@ class Optimizer:
     def __init__(self, network: Network, config: OptimizerConfig) -> None:
         self.config = config
         self.parameters, self.groups = _grouped_parameters(network, config)
-        self.muon_size = sum(group.size for group in self.groups if group.shape)
+        self.muon_size = sum(
+            group.size for group in self.groups if group.shape and not group.is_statistics
+        )
+        self.learned_size = sum(group.size for group in self.groups if not group.is_statistics)
         self.weights = nn.utils.parameters_to_vector(self.parameters.values()).detach().float()
         self.gradient = torch.zeros_like(self.weights)
         self.state = {
@@ -75,12 +80,16 @@ class Optimizer:
         copy_all(self._gradient_views, [weight.grad for weight in parameters])  # type: ignore[misc]
         for weight in parameters:
             weight.grad = None
-        norm = self.gradient.dot(self.gradient).sqrt()
+        gradient = self.gradient[: self.learned_size]
+        norm = gradient.dot(gradient).sqrt()
         finite = norm.isfinite().float()
-        self.gradient.mul_((self.config.clip_norm / norm).clamp(max=1)).nan_to_num_(0, 0, 0)
+        gradient.mul_((self.config.clip_norm / norm).clamp(max=1)).nan_to_num_(0, 0, 0)
         for group in self.groups:
             update = self._muon if group.shape else self._adamw
-            update(group, learning_rate * group.rate, finite)
+            if group.is_statistics:
+                self._track(group, finite)
+            else:
+                update(group, learning_rate * group.rate, finite)
         self.state["updates"] += finite
         span = 1 + self.config.averaging * self.state["updates"]
         self.state["average"].lerp_(self.weights, finite / span)
@@ -120,6 +129,12 @@ class Optimizer:
             maximize=False,
         )
 
+    def _track(self, group: Group, finite: Tensor) -> None:
+        statistics, sums = (
+            flat[group.span].view(-1, *group.shape) for flat in (self.weights, self.gradient)
+        )
+        statistics.copy_(updated_statistics(statistics, sums).where(finite.bool(), statistics))
+
     @torch.no_grad()
     def _copy_to_network(self) -> None:
         torch._foreach_copy_(list(self.parameters.values()), self._weight_views)
@@ -157,8 +172,11 @@ def _grouped_parameters(
     """Those that are not frozen, in the order of their groups, of which Muon's come first."""
     alike: defaultdict[tuple[tuple[int, ...], float], dict[str, nn.Parameter]] = defaultdict(dict)
     kept = PRETRAINED_BLOCKS if network.config.subsampling == "linear" else "encoder."
+    statistics = {}
     for name, weight in network.named_parameters():
-        if weight.requires_grad:
+        if weight.requires_grad and name.endswith(STATISTICS):
+            statistics[name] = weight
+        elif weight.requires_grad:
             by_muon = config.kind == "muon" and re.search(MUON_WEIGHTS, name) and weight.ndim > 1
             shape = tuple(weight.flatten(1).shape) if by_muon else ()
             rate = config.encoder_rate if name.startswith(kept) else 1.0
@@ -169,4 +187,9 @@ def _grouped_parameters(
         parameters |= named
         groups.append(Group(start, sum(weight.numel() for weight in named.values()), rate, shape))
         start += groups[-1].size
-    return parameters, groups
+    if statistics:
+        shape = 3, network.config.width
+        groups.append(
+            Group(start, len(statistics) * math.prod(shape), 0, shape, is_statistics=True)
+        )
+    return parameters | statistics, groups

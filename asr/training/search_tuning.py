@@ -73,7 +73,11 @@ def tune(
     )
     model = replace(model, language_model=ngram, tuned_search={})
     batches = list(encode(model, valid, group))
-    axes = CTC_WEIGHTS if model.ctc_writes(model.task) else (0,), LM_WEIGHTS, BONUS_SHARES
+    is_joint = model.network.decoder is not None and model.ctc_writes(model.task)
+    ctc_weights = (
+        CTC_WEIGHTS if is_joint else (model.search_defaults(model.task).get("ctc_weight", 0),)
+    )
+    axes = ctc_weights, LM_WEIGHTS, BONUS_SHARES
     scores: dict[tuple[float, ...], dict[str, float]] = {}
 
     def weights_at(point: Point) -> dict[str, float]:

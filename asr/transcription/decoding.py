@@ -253,7 +253,7 @@ class EncodedBatch:
     ) -> None:
         self.model, self.options, self.device = model, options, model.device
         self.decoder, self.tokenizer = model.network.decoder, model.tokenizer
-        self.transducer = model.network.transducer
+        self.transducer = None if options.ctc_weight else model.network.transducer
         detectable = self.tokenizer.language_tokens
         self.language_codes = list(options.languages or detectable) if detectable else []
         self.lengths, self.state, self.output = model.encode(features, keeps_output=keeps_output)
@@ -438,12 +438,14 @@ class EncodedBatch:
     ) -> tuple[list[tuple[Scorer, float]], TextScorer | None]:
         """For the model's own n-gram, or for the caller's in its place."""
         model, tokenizer, count = self.model, self.tokenizer, len(self.lengths)
+        has_blanks = self.transducer is not None
         if options.lm_weight and isinstance(options.lm, LanguageModel):
-            has_blanks = self.transducer is not None
             return [], TextScorer(options.lm, tokenizer, count, options, has_blanks=has_blanks)
         if options.lm_weight and model.language_model and options.task == model.task:
             pieces = tokenizer.pieces(range(model.network.vocabulary_size))
-            scorer = NgramScorer(model.language_model, pieces, tokenizer.end, count, options)
+            scorer = NgramScorer(
+                model.language_model, pieces, tokenizer.end, count, options, has_blanks=has_blanks
+            )
             return [(scorer, 1.0)], None
         return [], None
 

@@ -1,14 +1,15 @@
-"""Live transcription with a model that reads whole utterances.
+"""Live transcription, with any model.
 
-A pause ends an utterance, which is then decoded as a window of a recording would be. Until then it
-is decoded again and again, and the words on which two passes agree are shown (local agreement).
+A pause ends an utterance, which is then decoded as a window of a recording would be. Until then a
+streaming model writes a chunk at a time. Any other decodes the utterance again and again, and the
+words on which two passes agree are shown (local agreement).
 """
 
 import logging
 import math
 import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from rapidfuzz.distance import Levenshtein, Prefix
 
@@ -22,6 +23,7 @@ from asr.transcription.chunking import plan_utterance, vad_options
 from asr.transcription.jobs import Chunk, UtteranceJob
 from asr.transcription.languages import TELLING_SECONDS
 from asr.transcription.options import Options
+from asr.transcription.streaming import Stream, advance
 from asr.transcription.transcript import Segment, Span, Transcript
 from asr.vad.endpointing import Endpointer
 from asr.vad.frames import frames_in
@@ -35,10 +37,13 @@ logger = logging.getLogger(__name__)
 
 # Between passes over an open utterance. Less shows words sooner, for more work.
 PARTIAL_SECONDS = 1.0
+CHUNK_SECONDS = 0.32  # The same for a streaming model, to which less means more errors
 # Each pass reads all of the utterance, so its cost and the wait for final text grow with this.
 LONGEST_UTTERANCE_SECONDS = 20
 # A stream is behind from this lag on, until it is back within half of it.
 BEHIND_SECONDS = 5
+
+PartialSeconds = float | Literal["auto"] | None
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,7 @@ class LiveSession:
     """What `Recognizer.listen` returns. It decodes on the caller's thread, and keeps no text."""
 
     def __init__(
-        self, recognizer: "Recognizer", options: Options, partial_seconds: float | None
+        self, recognizer: "Recognizer", options: Options, partial_seconds: PartialSeconds
     ) -> None:
         for name in ("speakers", "audio_track"):
             if getattr(options, name) is not None:
@@ -112,9 +117,13 @@ class LiveSession:
         return updates
 
     def _run(self, decoding: "DecodingPass") -> None:
-        chunk = decoding.chunk
-        self._recognizer.decode_with_fallback([chunk])
-        update = self._decoder.accept(decoding, chunk.job.accept(chunk).transcript)
+        work, transcript = decoding.work, None
+        if isinstance(work, Stream):
+            advance([work])
+        else:
+            self._recognizer.decode_with_fallback([work])
+            transcript = work.job.accept(work).transcript
+        update = self._decoder.accept(decoding, transcript)
         if update and (update.text or update.missing or self._shows_partial):
             self._updates.append(update)
             self._shows_partial = not update.is_final
@@ -130,39 +139,43 @@ def endpointer_for(model: SpeechModel, options: Options) -> Endpointer:
 @dataclass(frozen=True)
 class DecodingPass:
     window: Window
-    chunk: Chunk
+    work: Chunk | Stream
     started: float  # On the monotonic clock
 
 
 class UtteranceDecoder:
     """Plans each pass over a stream's utterances, and makes an update of what comes of it.
 
-    The caller has the chunk decoded in between, so that a server can batch those of many streams.
+    The caller has the work done in between, so that a server can batch those of many streams.
     """
 
-    def __init__(self, recognizer: "Recognizer", partial_seconds: float | None) -> None:
+    def __init__(self, recognizer: "Recognizer", partial_seconds: PartialSeconds) -> None:
         is_number = isinstance(partial_seconds, int | float) and 0 < partial_seconds < math.inf
-        if partial_seconds is not None and not is_number:
+        if partial_seconds not in (None, "auto") and not is_number:
             raise AsrError(
                 f"partial_seconds must be a finite number above 0, or None, not {partial_seconds!r}"
             )
         self.lag = Lag()
         self._recognizer = recognizer
-        self._interval = partial_seconds and max(1, frames_in(partial_seconds))
+        self._is_quiet = partial_seconds is None
+        self._seconds = partial_seconds if isinstance(partial_seconds, int | float) else None
         self._previous: UtteranceJob | None = None
-        self._open = _Agreement()
+        self._open = _OpenUtterance()
 
     def final_pass(self, utterance: Window, options: Options) -> DecodingPass:
-        self._open = _Agreement()
+        self._open = _OpenUtterance()
         return self._pass(utterance, options, is_partial=False)
 
     def partial_pass(self, utterance: Window, options: Options) -> DecodingPass | None:
         """The latest that is due. Any before it are skipped, which is how a stream catches up."""
-        if not self._interval:
+        if self._is_quiet:
             return None
         if utterance.start != self._open.start:
-            self._open = _Agreement(utterance.start)
-        frames = len(utterance) - len(utterance) % int(self._interval)
+            self._open = _OpenUtterance(utterance.start)
+        if self._recognizer.model.streams(options.task):
+            return self._next_chunks(utterance, options)
+        interval = max(1, frames_in(self._seconds or PARTIAL_SECONDS))
+        frames = len(utterance) - len(utterance) % interval
         if frames <= self._open.frames:
             return None
         self._open.frames, window = frames, utterance[:frames]
@@ -176,19 +189,29 @@ class UtteranceDecoder:
 
     def accept(self, decoding: DecodingPass, transcript: Transcript | None) -> LiveUpdate | None:
         """A final pass always gives an update, and a partial one if more words are stable."""
-        window, job = decoding.window, decoding.chunk.job
-        assert transcript is not None and isinstance(job, UtteranceJob)
+        window, work = decoding.window, decoding.work
         self.lag.count(window.end, time.monotonic() - decoding.started)
+        if isinstance(work, Stream):
+            text, end = self._open.grown(work.text), window.start + work.position / SAMPLE_RATE
+            return LiveUpdate(text, round(window.start, 3), round(end, 3), False) if text else None
+        assert transcript is not None and isinstance(work.job, UtteranceJob)
         segments = transcript.segments
         start = segments[0].start if segments else round(window.start, 3)
         end = segments[-1].end if segments else round(window.end, 3)
-        if decoding.chunk.is_partial:
+        if work.is_partial:
             text = self._open.stable_prefix(transcript.text)
             return LiveUpdate(text, start, end, is_final=False) if text else None
-        self._previous = job
+        self._previous = work.job
         return LiveUpdate(
             transcript.text, start, end, True, segments, transcript.missing, transcript.doubtful
         )
+
+    def _next_chunks(self, utterance: Window, options: Options) -> DecodingPass | None:
+        stream = self._open.stream = self._open.stream or Stream(
+            self._recognizer.model, self._seconds or CHUNK_SECONDS, options.task
+        )
+        stream.samples = utterance.samples
+        return DecodingPass(utterance, stream, time.monotonic()) if stream.has_chunk else None
 
     def _pass(self, window: Window, options: Options, *, is_partial: bool) -> DecodingPass:
         started, model = time.monotonic(), self._recognizer.model
@@ -221,13 +244,19 @@ class Lag:
         )
 
 
-class _Agreement:
+class _OpenUtterance:
     """The passes so far over one open utterance."""
 
     def __init__(self, start: float | None = None) -> None:
         self.start, self.frames = start, 0
+        self.stream: Stream | None = None
         self._stable = ""
         self._unconfirmed: list[str] = []  # The last pass's words after those
+
+    def grown(self, text: str) -> str:
+        """A stream's text, if it is new. That needs no second pass to be stable."""
+        shown, self._stable = self._stable, text
+        return "" if text == shown else text
 
     def stable_prefix(self, text: str) -> str:
         """The stable text, if this pass and the last agree on how it goes on."""
@@ -240,6 +269,8 @@ class _Agreement:
 
 def continuation(shown: str, text: str) -> str:
     """What `text` adds to an earlier version of its opening, with any space between them."""
+    if text.startswith(shown):  # Perhaps in the middle of a word
+        return text.removeprefix(shown)
     words = split_words(text)
     old, new = _plain(split_words(shown)), _plain(words)
     counts = reversed(range(len(new) + 1))  # Of equals the longest, so a changed word comes once

@@ -125,8 +125,11 @@ def resolve_options(model: SpeechModel, given: Mapping[str, Any]) -> Options:
     options = updated(Options(task=task), {**model.search_defaults(task), **settings})
     if options.ctc_weight and not model.ctc_writes(task):
         raise AsrError("this model has no CTC head that writes this text, so ctc_weight must be 0")
-    if model.network.decoder is None and model.ctc_writes(task) and options.ctc_weight != 1:
-        raise AsrError("this model has only a CTC head, so ctc_weight must be 1")
+    if model.network.decoder is None and options.ctc_weight != 1:
+        if model.network.transducer is None or task != model.task:
+            raise AsrError("only a CTC head writes this text, so ctc_weight must be 1")
+        if options.ctc_weight:
+            raise AsrError("a transducer is searched alone, so ctc_weight must be 0 or 1")
     if options.temperature and options.n_best > 1:
         raise AsrError("sampling gives one hypothesis; set either temperature or n_best")
     options = _with_language_codes(model, options)

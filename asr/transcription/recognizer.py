@@ -26,7 +26,7 @@ from asr.transcription.decoding import DecodingRequest, DecodingResult, decode
 from asr.transcription.fallback import fall_back
 from asr.transcription.jobs import Chunk, Job
 from asr.transcription.languages import split_by_language
-from asr.transcription.live import PARTIAL_SECONDS, LiveSession
+from asr.transcription.live import LiveSession, PartialSeconds
 from asr.transcription.options import Options, resolve_options, shows_options, takes_options
 from asr.transcription.routing import Router
 from asr.transcription.speakers import Diarization
@@ -134,13 +134,12 @@ class Recognizer:
         return self._updates(sources, resolved, diarization)
 
     @shows_options
-    def listen(
-        self, *, partial_seconds: float | None = PARTIAL_SECONDS, **options: Any
-    ) -> LiveSession:
+    def listen(self, *, partial_seconds: PartialSeconds = "auto", **options: Any) -> LiveSession:
         """A session that is fed samples as they come, and gives text while it is spoken.
 
-        An utterance is decoded for partial text every `partial_seconds`, or with None only once.
-        It ends at a pause of `vad_min_silence`, which is here 0.7 by default.
+        Partial text comes every `partial_seconds`: by default 0.32 from a streaming model and 1
+        from any other, and with None never. An utterance ends at a pause of `vad_min_silence`,
+        which is here 0.7 by default.
         """
         resolved = resolve_options(self.model, options)
         session = LiveSession(self, resolved, partial_seconds)

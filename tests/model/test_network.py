@@ -7,6 +7,8 @@ VARIANTS = [
     {},
     {"encoder": "transformer", "subsampling": "conv1d"},
     {"norm": "post"},
+    {"norm": "power"},
+    {"streaming": True},
     {"encoder": "lstm"},
     {"encoder": "gru"},
 ]
@@ -23,7 +25,7 @@ def test_a_batch_equals_its_clips_one_at_a_time(random_network, variant):
     network = random_network(**variant)
     frames, lengths = features([50, 49, 46, 31, 1])
     tokens = torch.randint(6, (5, 7))
-    logits, (ctc_logits, counts) = network(frames, lengths, tokens)
+    logits, (ctc_logits, counts), *_ = network(frames, lengths, tokens)
     for row, length in enumerate(lengths):
         alone = network(frames[[row], :length], lengths[[row]], tokens[[row]])
         torch.testing.assert_close(logits[row], alone[0][0])

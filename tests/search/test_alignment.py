@@ -1,4 +1,3 @@
-import os
 from itertools import groupby, product
 
 import pytest
@@ -21,17 +20,6 @@ def test_the_ctc_path_is_the_best_of_all_that_spell_the_text(seed):
         for token, (start, end) in zip(text, own.tolist(), strict=False):
             found[start:end] = [token] * (end - start)
         assert tuple(found) == max(spelling, key=lambda path: table[range(length), path].sum())
-
-
-@pytest.fixture(scope="module")
-def torchaudio():
-    try:
-        import torchaudio
-    except (ImportError, OSError) as error:  # PyPI's build does not load beside a CPU-only torch.
-        if os.environ.get("CI"):
-            raise
-        pytest.skip(f"torchaudio cannot be imported: {error}")
-    return torchaudio
 
 
 @pytest.mark.parametrize("blank", [0, 5])

@@ -130,6 +130,21 @@ def test_deltas_come_while_the_speech_goes_on(serve, whisper, clips, eventually,
     assert [language.code for language in events[-1].languages] == ["en"]
 
 
+def test_the_deltas_of_a_streaming_model_spell_its_partial_text(serve, streaming_model, clips):
+    model, data = asr.load(streaming_model, precision="float32"), encoded(clips[0])
+    *_, expected = model.listen(sample_rate=24000).feed(data)
+    assert not expected.is_final
+    server = serve(model)
+    with session(server) as first, session(server) as second:
+        for connection in first, second:
+            append(connection, data)
+        for connection in first, second:
+            text = ""
+            while len(text) < len(expected.text):
+                text += until(connection, DELTA)[-1].delta
+            assert text == expected.text
+
+
 def test_without_turn_detection_an_item_is_all_up_to_the_commit(serve, speech, expected):
     with session(serve(), turn_detection=None) as connection:
         append(connection, speech)

@@ -26,7 +26,7 @@ def test_transformers_computes_with_the_export_what_the_adapters_did(train, tmp_
     asr.export(best, tmp_path / "exported")
     theirs = transformers.WhisperForConditionalGeneration.from_pretrained(tmp_path / "exported")
     features, tokens = torch.randn(1, 3000, 80), torch.tensor([[50258, 50259, 100]])
-    ours, _ = trainer.averaged.network(features, torch.tensor([3000]), tokens)
+    ours, *_ = trainer.averaged.network(features, torch.tensor([3000]), tokens)
     expected = theirs(features.mT, decoder_input_ids=tokens).logits
     torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-3)
 

@@ -125,10 +125,11 @@ def test_a_full_disk_leaves_the_last_save_whole(
 
 
 @pytest.mark.slow
-def test_two_processes_make_the_same_updates_as_one(manifest, tiny_settings, tmp_path):
+@pytest.mark.parametrize("model", [{}, {"norm": "power", "decoder": "transducer"}], ids=str)
+def test_two_processes_make_the_same_updates_as_one(manifest, tiny_settings, tmp_path, model):
     # Five, five and one utterances: shards are uneven, one is empty, and some are cut in two.
     settings = tiny_settings(
-        epochs=2, batch_seconds=14, mixed_precision=False, optimizer={"kind": "adamw"}
+        model, epochs=2, batch_seconds=14, mixed_precision=False, optimizer={"kind": "adamw"}
     )
     asr.train(manifest, tmp_path / "one", settings=settings, device="cpu")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]

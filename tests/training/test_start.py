@@ -31,7 +31,7 @@ def test_a_model_gains_characters_and_keeps_what_it_knew(tiny_model, samples, cl
     def outputs(model):
         log_mel, lengths = model.front_end.extract(clips[:1])
         features = model.front_end.normalize(log_mel, lengths)
-        logits, (ctc_logits, _) = model.network(features, lengths, torch.tensor([[0, 5, 9]]))
+        logits, (ctc_logits, _), *_ = model.network(features, lengths, torch.tensor([[0, 5, 9]]))
         return logits[..., :known], ctc_logits[..., :known]
 
     torch.testing.assert_close(outputs(new), outputs(old))

@@ -29,7 +29,8 @@ def log_of(output):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
-    [{"encoder": "transformer"}, {"encoder": "lstm"}, {"encoder": "gru"}, {"norm": "post"}],
+    [{"encoder": kind} for kind in ("transformer", "lstm", "gru")]
+    + [{"norm": kind} for kind in ("post", "power")],
     ids=str,
 )
 def test_each_kind_of_network_learns(samples, tiny_settings, tmp_path, model):

@@ -75,7 +75,7 @@ def test_an_export_gives_our_logits_in_transformers_and_keeps_the_alignment_head
     features = extractor(clip, sampling_rate=16000, return_tensors="pt").input_features
     tokens = torch.tensor([[*ours.tokenizer.prompt("nan", "translate"), 400]])
     log_mel, lengths = ours.front_end.extract([clip])
-    logits, _ = ours.network(ours.front_end.normalize(log_mel, lengths), lengths, tokens)
+    logits, *_ = ours.network(ours.front_end.normalize(log_mel, lengths), lengths, tokens)
     expected = theirs(features, decoder_input_ids=tokens).logits
     torch.testing.assert_close(logits, expected, atol=1e-4, rtol=0)
 

@@ -18,7 +18,7 @@ from asr.families.characters.spelling import HashedWords
 from asr.features import FeatureConfig, FrontEnd, LogMel
 from asr.model.config import ModelConfig
 from asr.model.encoder import TransformerEncoder
-from asr.model.network import Network
+from asr.model.network import Network, vocabulary_size_of
 from asr.text.characters import CharacterTokenizer
 from asr.text.ngram import NgramModel
 from asr.text.tokenizer import Task
@@ -38,6 +38,7 @@ DECODER_SEARCH = {"beam_size": 10, "length_penalty": 1.0}
 WIDE_SEARCH = {"beam_size": 30}
 # A translation model's decoder has no say in the transcript.
 CTC_SEARCH = {"beam_size": 10, "ctc_weight": 1.0}
+TRANSDUCER_SEARCH = {"beam_size": 4, "ctc_weight": 0.0}
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class CharacterModel(SpeechModel):
         if task != self.task:
             return CTC_SEARCH if self.ctc_writes(task) else super().search_defaults(task)
         usual = JOINT_SEARCH if self.ctc_writes(task) else DECODER_SEARCH
+        if self.network.decoder is None:
+            usual = CTC_SEARCH if self.network.transducer is None else TRANSDUCER_SEARCH
         wider = {} if isinstance(self.front_end, LogMel) else WIDE_SEARCH
         return {**usual, **wider, **self.tuned_search}
 
@@ -138,7 +141,9 @@ def load_checkpoint(folder: Path, prefix: str = "") -> CharacterModel:
     with files.reading(path := folder / f"{prefix}model.safetensors"):
         weights = files.read_tensors(path)
         with torch.device("meta"):
-            network = new_network(config.model, front_end, len(weights["decoder.embedding.weight"]))
+            network = new_network(
+                config.model, front_end, vocabulary_size_of(config.model, weights)
+            )
         network.with_weights(weights)
     with files.reading(path := folder / f"{prefix}vocabulary.json"):
         tokenizer = CharacterTokenizer(json.loads(path.read_bytes()))

@@ -218,7 +218,7 @@ def test_a_model_of_another_shape_gives_the_logits_of_transformers_also_after_ex
     clip = np.resize(clips[0], round(ours.window_seconds * 16000))
     log_mel, lengths = ours.front_end.extract([clip])
     tokens = torch.tensor([[50258, GERMAN, TRANSCRIBE, NO_TIMESTAMPS, 400]])
-    logits, _ = ours.network(ours.front_end.normalize(log_mel, lengths), lengths, tokens)
+    logits, *_ = ours.network(ours.front_end.normalize(log_mel, lengths), lengths, tokens)
 
     extractor = transformers.WhisperFeatureExtractor.from_pretrained(asr.export(folder, tmp_path))
     features = extractor(clip, sampling_rate=16000, return_tensors="pt").input_features

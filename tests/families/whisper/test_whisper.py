@@ -89,7 +89,7 @@ def test_a_sharded_model_of_turbos_shape_gives_the_logits_of_transformers(tmp_pa
     features = extractor(clip, sampling_rate=16000, return_tensors="pt").input_features
     tokens = torch.tensor([[50258, 50259, 50359, 50363, 400]])
     log_mel, lengths = ours.front_end.extract([clip])
-    logits, _ = ours.network(ours.front_end.normalize(log_mel, lengths), lengths, tokens)
+    logits, *_ = ours.network(ours.front_end.normalize(log_mel, lengths), lengths, tokens)
     expected = theirs(features, decoder_input_ids=tokens).logits
     torch.testing.assert_close(logits, expected, atol=2e-3, rtol=0)
     with pytest.raises(asr.AsrError, match="cannot translate"):
