@@ -21,10 +21,14 @@ def losses(output):
     return [json.loads(line)["loss"] for line in (output / "log.jsonl").read_text().splitlines()]
 
 
-@pytest.mark.parametrize("encoder", ["convolution", "lstm"])
-def test_the_loss_curve_follows_the_cpus(manifest, tiny_settings, tmp_path, encoder):
+@pytest.mark.parametrize(
+    "model",
+    [{}, {"encoder": "lstm"}, {"norm": "power"}, {"streaming": True, "decoder": "transducer"}],
+    ids=str,
+)
+def test_the_loss_curve_follows_the_cpus(manifest, tiny_settings, tmp_path, model):
     for device in ("cpu", "cuda"):
-        settings = tiny_settings({"encoder": encoder}, epochs=4, mixed_precision=device == "cuda")
+        settings = tiny_settings(model, epochs=4, mixed_precision=device == "cuda")
         asr.train(manifest, tmp_path / device, settings=settings, device=device)
     assert losses(tmp_path / "cuda") == pytest.approx(losses(tmp_path / "cpu"), rel=0.02)
 

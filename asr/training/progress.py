@@ -160,13 +160,17 @@ def open_display(folder: Path, first_epoch: int, *, visible: bool) -> Iterator[D
         yield Display(stack.enter_context(bar), board)
 
 
-def report_end(progress: Progress, config: TrainingConfig, usual_epochs: int) -> None:
-    """Name the best epoch and, if the model is not ready for use, say why and what to try."""
+def report_end(progress: Progress, config: TrainingConfig, usual_epochs: int | None) -> None:
+    """Name the best epoch and, if the model is not ready for use, say why and what to try.
+
+    A cascade's translator has no `usual_epochs`, and the flags that would be named are not its own.
+    """
     best, epochs = progress.best, len(progress.log)
     logger.info(f"Finished. Epoch {best['epoch']} was best: {describe_scores(best)}")
     cer = best.get("valid_cer")
-    if cer is not None and cer < LOW_ERROR_RATE:
+    if usual_epochs is None or (cer is not None and cer < LOW_ERROR_RATE):
         return
+    can_start_from = not (config.start_from or config.model.streaming)
     if epochs < ENOUGH_EPOCHS_SHARE * usual_epochs:
         limit, remedy = "--epochs", f"--epochs {usual_epochs}"
         if config.max_minutes and epochs != config.epochs:
@@ -175,13 +179,13 @@ def report_end(progress: Progress, config: TrainingConfig, usual_epochs: int) ->
             f"The model is undertrained: {limit} allowed {epochs} of the {usual_epochs} or so "
             f"epochs that a corpus of this size needs. Run the command again with {remedy} to "
             "carry on"
-            + ("." if config.start_from else ", or start from a trained model with --from small.")
+            + (", or start from a trained model with --from small." if can_start_from else ".")
         )
     elif cer is not None and cer > UNLEARNED_CER:
         logger.warning(
             f"The model is undertrained: it gets {cer:.0%} of the characters wrong. Check that "
             "each text matches its audio, and try more speech, more --epochs, "
-            + ("" if config.start_from else "a trained model to start --from, ")
+            + ("a trained model to start --from, " if can_start_from else "")
             + "or another optimizer.learning_rate."
         )
 

@@ -36,7 +36,7 @@ from asr.training.memory import check_model_size, fitting_lora_rank
 from asr.training.optimizer import Optimizer
 from asr.training.progress import Progress, Schedule, describe_scores, open_display, report_end
 from asr.training.run_folder import RunFolder
-from asr.training.start import Start
+from asr.training.start import NEW_TRANSLATOR, Start
 from asr.training.validation import ValidationSet
 
 logger = logging.getLogger(__name__)
@@ -124,7 +124,8 @@ class Run:
         if group.is_main and not _loads(folder.model):
             self._replace_lost_model(progress)
         group.barrier()
-        report_end(progress, self.config, usual_epochs(self.corpus.hours, self.start.fine_tuning))
+        usual = usual_epochs(self.corpus.hours, self.start.fine_tuning)
+        report_end(progress, self.config, None if self.start is NEW_TRANSLATOR else usual)
         # A model that release 0.1.0 finished stays as it is.
         if self._tunes_search and (will_train or self.texts or not self.corpus.as_in_0_1):
             self._tune_search(progress, self.deadline(started if will_train else time.monotonic()))

@@ -27,7 +27,7 @@ LENGTH_SETTINGS = ("epochs", "max_minutes")
 FREE_SETTINGS = (
     *LENGTH_SETTINGS,
     *("micro_batch_seconds", "mixed_precision", "keep_checkpoints", "cache_dir"),
-    *("tune_search", "self_training_rounds", "translator_epochs"),
+    *("tune_search", "self_training_rounds", "cascade", "translator_epochs"),
 )
 # What a resumed run is said to have changed, for each digest of its corpus
 DIGESTS = {"corpus": "utterances", "audio": "audio", "languages": "languages"}

@@ -65,7 +65,7 @@ def train(
         audio = read_untranscribed(untranscribed, given)
         cache = Path(given.cache_dir).expanduser() if given.cache_dir else path / ".feature-cache"
         run = Run(path, corpus, texts, settings, start, group, cache)
-        if not given.start_from and corpus.hours < SMALL_CORPUS_HOURS:
+        if not (given.start_from or given.model.streaming) and corpus.hours < SMALL_CORPUS_HOURS:
             logger.info(
                 f"For {corpus.hours:.2f} h of speech, a pretrained start such as --from small "
                 "makes far fewer errors, above all on new voices."
