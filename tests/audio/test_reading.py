@@ -34,7 +34,7 @@ def write(path, seconds, rate=48_000, options=None):
     with av.open(str(path), "w", options=options) as container:
         video = add_video(container) if extension == "mp4" else []
         stream = container.add_stream(CODECS[extension], rate=rate, layout="mono")
-        stream.codec_context.bit_rate = 128_000
+        stream.codec_context.bit_rate = 192_000  # PyAV 19.2 cannot flush some MP3s of 128 kb/s.
         frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
         frame.sample_rate, frame.pts = rate, 0
         container.mux([*video, *stream.encode(frame), *stream.encode(None)])

@@ -56,5 +56,5 @@ def test_packing_a_network_keeps_its_probabilities(random_network, width):
     pack_linears(packed)
     given = torch.randn(2, 40, 20), torch.tensor([40, 25]), torch.tensor([[0, 3, 1], [0, 2, 2]])
     expected, *_ = network(*given)
-    logits, _ = packed.bfloat16()(*given)
+    logits, *_ = packed.bfloat16()(*given)
     torch.testing.assert_close(logits.float().softmax(2), expected.softmax(2), atol=0.01, rtol=0)

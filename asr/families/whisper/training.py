@@ -282,7 +282,7 @@ def _nearest_language(model: SpeechModel, rows: Sequence[Utterance], cache: Feat
     padded = [F.pad(clip, (0, 0, 0, window - len(clip)), value=SILENCE) for clip in clips]
     log_mel, lengths = stack_frames(padded, window)
     start = torch.full((len(clips), 1), model.tokenizer.prompt(None, "transcribe")[0])
-    logits, _ = model.network(model.front_end.normalize(log_mel, lengths), lengths, start)
+    logits, *_ = model.network(model.front_end.normalize(log_mel, lengths), lengths, start)
     return list(tokens)[logits[:, 0, list(tokens.values())].log_softmax(1).sum(0).argmax()]
 
 
