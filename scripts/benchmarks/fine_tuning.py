@@ -2,7 +2,8 @@
 
 asr           `asr train --from small`, with its defaults, and `asr evaluate`.
 transformers  wav2vec2-base-960h under a new CTC head of the corpus's characters, as in that
-              library's guide, and decoded greedily. For the CPU's sake the convolutions are frozen,
+              library's guide, and decoded greedily. A letter that English has, accents apart,
+              starts with its published weights. For the CPU's sake the convolutions are frozen,
               batches are small and of like lengths, and the arithmetic is bfloat16 where there are
               instructions for it. The learning rate rises and falls with the clock.
 
@@ -16,6 +17,7 @@ import random
 import sys
 import tempfile
 import time
+import unicodedata
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from pathlib import Path
@@ -25,7 +27,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch.nn.utils.rnn import pad_sequence
-from transformers import Wav2Vec2ForCTC, set_seed
+from transformers import Wav2Vec2CTCTokenizer, Wav2Vec2ForCTC, set_seed
 
 import asr
 from asr.audio import SAMPLE_RATE, read_audio
@@ -37,7 +39,7 @@ from scripts.measuring import print_table
 PEER_MODEL = "facebook/wav2vec2-base-960h"
 BATCH_SECONDS = 16  # In minutes, many small steps teach more than a few large ones.
 PADDING_STEP = SAMPLE_RATE // 4  # A CPU compiles bfloat16 kernels for each new shape.
-HEAD_RATE_FACTOR = 10  # The new head has to leave its random start and the all-blank phase.
+HEAD_RATE_FACTOR = 10  # The head has new characters to learn.
 # As shares of the time
 WARM_UP, DECAY_FROM, VALIDATIONS = 0.1, 0.4, (0.5, 0.7, 0.85, 1.0)
 IGNORED_LABEL = -100
@@ -62,7 +64,7 @@ class Peer:
             mask_time_min_masks=1,
         )
         self.model.config.vocab_size = len(self.tokenizer)
-        self.model.lm_head = torch.nn.Linear(self.model.config.hidden_size, len(self.tokenizer))
+        self.model.lm_head = self._new_head(self.model.lm_head)
         torch.nn.init.uniform_(self.model.wav2vec2.masked_spec_embed)  # The checkpoint has none.
         self.model.freeze_feature_encoder()
         body = [weight for weight in self.model.wav2vec2.parameters() if weight.requires_grad]
@@ -94,6 +96,20 @@ class Peer:
             paths = [self.model(padded([example])).logits[0].argmax(1) for example in examples]
         merged = (path.unique_consecutive() for path in paths)
         return [self.tokenizer.decode(path[path != self.tokenizer.end].tolist()) for path in merged]
+
+    @torch.no_grad()
+    def _new_head(self, published: torch.nn.Linear) -> torch.nn.Linear:
+        """From a random one it is still writing only blanks after ten minutes."""
+        known = Wav2Vec2CTCTokenizer.from_pretrained(PEER_MODEL).get_vocab()
+        known[" "] = known["|"]
+        letters = (
+            unicodedata.normalize("NFD", each.upper())[0] for each in self.tokenizer.characters
+        )
+        rows = torch.tensor([known["<pad>"], *(known.get(letter, -1) for letter in letters)])
+        head = torch.nn.Linear(published.in_features, len(rows))
+        head.weight[rows >= 0] = published.weight[rows[rows >= 0]]
+        head.bias[rows >= 0] = published.bias[rows[rows >= 0]]
+        return head
 
     def _step(self, batch: Sequence[Example], progress: float) -> float:
         rate = self.learning_rate * min(progress / WARM_UP, 1, (1 - progress) / (1 - DECAY_FROM))
@@ -187,7 +203,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--minutes", type=float, required=True, help="of training, for each side")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--learning-rate", type=float, default=2e-4, help="the peer's, at its peak")
+    parser.add_argument("--learning-rate", type=float, default=1e-4, help="the peer's, at its peak")
     parser.add_argument("--only", choices=SIDES)
     return parser.parse_args()
 

@@ -47,7 +47,7 @@ def write_session(rows: Sequence[asr.Utterance], folder: Path) -> list[str]:
     parts = [part for clip in clips for part in (clip, np.zeros(PAUSE_SAMPLES, np.float32))]
     soundfile.write(folder / "session.wav", np.concatenate(parts), SAMPLE_RATE)
     *edges, end = (np.cumsum(list(map(len, parts))) / SAMPLE_RATE).tolist()
-    grid = parselmouth.TextGrid(0, end, "speech")
+    grid = parselmouth.TextGrid(0, end, ["speech"])
     for edge in edges:
         call(grid, "Insert boundary", 1, edge)
     for number in range(len(rows)):
