@@ -122,7 +122,7 @@ def streams(rows: list[asr.Utterance], options: argparse.Namespace) -> None:
             *(client(url, *own, events) for own in zip(parts, waits, strict=True))
         )
 
-    flags = [f"--model={options.model}", f"--max-requests={options.streams}"]
+    flags = [f"--model={options.model}", f"--max-requests={options.streams}", *options.flag]
     with tempfile.TemporaryDirectory() as folder, serving(flags, Path(folder)) as server:
         used = sum(server.process.cpu_times()[:2])
         waits = np.concatenate(asyncio.run(all_clients(f"ws://{server.address}/v1/realtime")))
@@ -147,6 +147,7 @@ def main() -> None:
     parser.add_argument("manifest", type=Path)
     parser.add_argument("--seconds", type=float, default=90, help="Of audio in a stream.")
     parser.add_argument("--streams", type=int, default=50)
+    parser.add_argument("--flag", action="append", default=[], help="For the server.")
     parser.add_argument("--threads", type=int)
     options = parser.parse_args()
     asr.tune_process(threads=options.threads)
