@@ -12,6 +12,7 @@ from asr import limits
 from asr.config import Amount, Count, Range, Share, flattened, updated
 from asr.errors import AsrError
 from asr.families.training import FineTuning, ModelSettings
+from asr.features import FeatureConfig
 from asr.model.config import ModelConfig
 from asr.text.files import open_utf8
 
@@ -177,12 +178,11 @@ def resolve_config(
     if fine_tuning is None:
         sizes = [size for size, least in SIZE_HOURS.items() if hours >= least]
         size = config.size or [size for size in sizes if size in CPU_SIZES or not on_cpu][-1]
-        config = configured(TrainingConfig(model=SIZES[size]), {**settings, "size": size})
+        features = FeatureConfig(centering="running") if config.model.streaming else FeatureConfig()
+        defaults = TrainingConfig(model=SIZES[size], features=features)
+        config = configured(defaults, {**settings, "size": size})
     if not config.ctc_weight:
         config = replace(config, model=replace(config.model, ctc_outputs=0))
-    if config.model.streaming and fine_tuning is None:
-        causal = replace(config, features=replace(config.features, centering="running"))
-        config = replace(config, features=configured(causal, settings).features)
     _check(config)
     chosen: dict[str, Any] = {
         "batch_seconds": float(round(max(10, 30 * math.sqrt(hours)))),

@@ -85,10 +85,10 @@ class Optimizer:
         finite = norm.isfinite().float()
         gradient.mul_((self.config.clip_norm / norm).clamp(max=1)).nan_to_num_(0, 0, 0)
         for group in self.groups:
-            update = self._muon if group.shape else self._adamw
             if group.is_statistics:
                 self._track(group, finite)
             else:
+                update = self._muon if group.shape else self._adamw
                 update(group, learning_rate * group.rate, finite)
         self.state["updates"] += finite
         span = 1 + self.config.averaging * self.state["updates"]

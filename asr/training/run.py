@@ -22,7 +22,7 @@ from asr.corpus.texts import Text
 from asr.errors import AsrError
 from asr.families.base import SpeechModel
 from asr.families.loading import read_model
-from asr.features import LogMel
+from asr.features import FRAMES_PER_SECOND, LogMel
 from asr.model.lora import adapters
 from asr.model.network import Network
 from asr.training import search_tuning
@@ -151,9 +151,8 @@ class Run:
     def _trainer(self, state: dict[str, Tensor], deadline: float) -> Trainer:
         corpus, config, cache, group = self.corpus, self.config, self._cache, self.group
         pieces, caches = find_noise(config.augmentation), [cache]
-        if not isinstance(
-            cache.front_end, LogMel
-        ):  # Its frames cannot be mixed, or moved in pitch.
+        # Only log-mel frames can be mixed, or moved in pitch.
+        if not isinstance(cache.front_end, LogMel):
             copies, pieces = PerturbedCopy.all(config.augmentation, pieces), []
             caches += [FeatureCache(cache.folder, cache.front_end, copy) for copy in copies]
         self._extract(cache, [*corpus.valid, *corpus.train, *pieces], deadline)
@@ -188,7 +187,8 @@ class Run:
             seconds = np.array([row.duration for row in missing])
             kind = "perturbed speech" if cache.perturb else "speech"
             logger.info(f"Running the frozen layers on {seconds.sum() / 3600:.2f} h of {kind}.")
-            for batch in group_by_length(np.ceil(100 * seconds).astype(int), 100 * BATCH_SECONDS):
+            frames = np.ceil(seconds * FRAMES_PER_SECOND).astype(int)
+            for batch in group_by_length(frames, BATCH_SECONDS * FRAMES_PER_SECOND):
                 if time.monotonic() < deadline:
                     cache.load([missing[row] for row in batch])
         group.barrier()

@@ -119,8 +119,7 @@ def read_text_columns(path: Path, lines: Sequence[Line], needed: str) -> Iterato
             f"{', '.join(repr(name[:30]) for name in header[:8])}. Head the columns text and "
             "translation, or give a .txt file with a sentence a line"
         )
-    if repeated := columns.repeated():
-        raise AsrError(f"{path}: more than one column is called {repeated[0]}; rename the others")
+    _refuse_repeated(columns, path)
     for number, cells in _split_rows(lines[body_start:], delimiter, lambda _: False):
         if len(header) == 1:
             cells = [delimiter.join(cells)]
@@ -365,8 +364,7 @@ def _columns(path: Path, header: Sequence[str], chosen: Mapping[str, str]) -> Co
             f"are {', '.join(repr(name) for name in header if name)}. Choose with {flags}, "
             "or by number if there is no header"
         )
-    if repeated := columns.repeated():
-        raise AsrError(f"{path}: more than one column is called {repeated[0]}; rename the others")
+    _refuse_repeated(columns, path)
     logger.info(f"{path}: reading the columns {columns}")
     return columns
 
@@ -417,3 +415,8 @@ def _quoted_cells(text: str, delimiter: str) -> list[str] | None:
         return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True, strict=True))
     except csv.Error:
         return None
+
+
+def _refuse_repeated(columns: Columns, path: Path) -> None:
+    if repeated := columns.repeated():
+        raise AsrError(f"{path}: more than one column is called {repeated[0]}; rename the others")
