@@ -1,4 +1,4 @@
-"""Time `asr.score` beside jiwer and RapidFuzz, on seeded text with 15% word errors.
+"""Time `asr.score` beside jiwer, RapidFuzz and sacreBLEU, on seeded text with 15% word errors.
 
 Contenders take turns, from strings to totals, and the median of the repeats is reported.
 """
@@ -16,6 +16,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
+from zlib import crc32
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
@@ -82,8 +83,29 @@ def on_all_cores(references: Texts, hypotheses: Texts, metric: str, with_counts:
     return int((distances // error).sum())
 
 
-def race(title: str, contenders: dict[str, Callable[[], int]], repeats: int) -> None:
-    """Ratios are to the first contender, and all must find the same number of errors."""
+def with_sacrebleu(references: Texts, hypotheses: Texts, metric: str, tokenizer: str) -> float:
+    from sacrebleu.metrics import BLEU, CHRF
+
+    scorer = BLEU(tokenize=tokenizer) if metric == "bleu" else CHRF()
+    return scorer.corpus_score(hypotheses, [references]).score
+
+
+def translation_score(references: Texts, hypotheses: Texts, metric: str) -> float:
+    return asr.score(references, hypotheses, metric, "none").score
+
+
+def as_sentences(texts: Texts) -> Texts:
+    return [text.capitalize().replace(" ", ", ", 1) + "." for text in texts]
+
+
+def as_chinese(texts: Texts) -> Texts:
+    """A character for each word."""
+    words = (map(str.encode, text.split()) for text in texts)
+    return ["".join(chr(0x4E00 + crc32(word) % 4000) for word in each) + "。" for each in words]
+
+
+def race(title: str, contenders: dict[str, Callable[[], float]], repeats: int) -> None:
+    """Ratios are to the first contender, and all must find the same number of errors, or score."""
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     totals = set()
     for _ in range(repeats):
@@ -124,6 +146,14 @@ def benchmark_cpu(repeats: int) -> None:
             "RapidFuzz loop, total only": partial(bare_loop, *pairs, metric),
         }
         race(f"{metric}, 200,000 pairs of 5 to 35 words", contenders, repeats)
+    for tokenizer, written in ("13a", as_sentences), ("zh", as_chinese):
+        texts = [written(side[:20_000]) for side in pairs]
+        for metric in ("bleu", "chrf"):
+            contenders = {
+                "asr.score": partial(translation_score, *texts, metric),
+                "sacreBLEU": partial(with_sacrebleu, *texts, metric, tokenizer),
+            }
+            race(f"{metric}, 20,000 pairs, {written.__name__}", contenders, repeats)
 
 
 def benchmark_gpu(repeats: int) -> None:
