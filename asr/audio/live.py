@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -45,16 +46,24 @@ class BlockConverter:
         data = self._half_sample + data
         whole = len(data) - len(data) % SAMPLE_BYTES[self.encoding]
         self._half_sample = data[whole:]
-        samples, _ = soundfile.read(
-            io.BytesIO(data[:whole]),
-            dtype="float32",
-            samplerate=self.rate,
-            channels=1,
-            format="RAW",
-            subtype=self.encoding,
-            endian="LITTLE",
-        )
-        return samples
+        codes = np.frombuffer(data[:whole], f"<u{SAMPLE_BYTES[self.encoding]}")
+        return _values(self.encoding)[codes]
+
+
+@cache
+def _values(encoding: Encoding) -> Samples:
+    """The sample that each code stands for. Opening each block as a file would cost far more."""
+    size = SAMPLE_BYTES[encoding]
+    values, _ = soundfile.read(
+        io.BytesIO(np.arange(256**size, dtype=f"<u{size}").tobytes()),
+        dtype="float32",
+        samplerate=SAMPLE_RATE,
+        channels=1,
+        format="RAW",
+        subtype=encoding,
+        endian="LITTLE",
+    )
+    return values
 
 
 def _scaled(block: Array | Sequence[float]) -> Samples:

@@ -26,7 +26,6 @@ from asr.text.words import separator
 from asr.transcription.chunking import vad_options
 from asr.transcription.dynamic_batching import Engine
 from asr.transcription.live import (
-    DecodingPass,
     LiveUpdate,
     UtteranceDecoder,
     continuation,
@@ -173,17 +172,22 @@ class RealtimeSession:
         step = SLICE_SECONDS * self._converter.bytes_per_second
         for start in range(0, len(data), step):
             if self._seconds <= self._engine.max_seconds:
-                block = data[start : start + step]
-                await self._take(await self._engine.read(self._converter.convert, block))
+                await self._take(self._converter.convert(data[start : start + step]))
 
     async def _take(self, samples: Samples) -> None:
-        self._sample_count += len(samples)
-        await self._enqueue(await self._engine.read(self._endpointer.feed, samples))
+        await self._enqueue(await self._ended_by(samples))
         if window := self._endpointer.open_utterance:
             await self._announce(window)
             self._open = _Utterance(self._item, window, self._options)
             if self._queue.empty():
                 self._queue.put_nowait(None)
+
+    async def _ended_by(self, samples: Samples) -> list[Window]:
+        self._sample_count += len(samples)
+        self._endpointer.append(samples)
+        if not self._endpointer.has_step:
+            return []
+        return await self._engine.find_utterances(self._endpointer)
 
     async def _enqueue(self, ended: list[Window], *, by_commit: bool = False) -> None:
         for window in ended:
@@ -213,9 +217,7 @@ class RealtimeSession:
         await self._end_item(self._seconds)
 
     async def _clear(self) -> None:
-        rest = self._converter.flush()  # The stream's clock counts it all the same.
-        self._sample_count += len(rest)
-        await self._engine.read(self._endpointer.feed, rest)
+        await self._ended_by(self._converter.flush())  # The stream's clock counts it all the same.
         self._endpointer.flush()
         self._item.is_cleared = True
         self._item, self._open, self._has_audio = _Item(self._seconds), None, False
@@ -273,15 +275,17 @@ class RealtimeSession:
             return
         plan = self._decoder.final_pass if is_final else self._decoder.partial_pass
         try:
-            decoding: DecodingPass | None = await self._engine.read(plan, window, options)
+            is_quick = not is_final and self._decoder.streams(options)
+            decoding = (
+                plan(window, options)
+                if is_quick
+                else await self._engine.read(plan, window, options)
+            )
             if decoding is None:
                 return
-            transcript = None
-            if isinstance(decoding.work, Stream):
-                await self._engine.advance(decoding.work)
-            else:
-                transcript = (await self._engine.decode(decoding.work)).transcript
-            update = self._decoder.accept(decoding, transcript)
+            work, engine = decoding.work, self._engine
+            running = engine.advance(work) if isinstance(work, Stream) else engine.decode(work)
+            update = self._decoder.accept(decoding, await running)
         except Exception as error:
             if is_final:  # What spoils a partial pass either passes or shows in the final one.
                 item.error = ApiError.of(error)

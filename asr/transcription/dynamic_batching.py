@@ -31,8 +31,10 @@ from asr.errors import AudioError
 from asr.transcription.jobs import Chunk, Job, UtteranceJob
 from asr.transcription.options import Options
 from asr.transcription.recognizer import POOL_SECONDS, Recognizer
-from asr.transcription.streaming import Stream, advance
+from asr.transcription.shared_calls import SharedCalls
+from asr.transcription.streaming import advance
 from asr.transcription.transcript import Update
+from asr.vad.endpointing import Endpointer
 
 logger = logging.getLogger(__name__)
 
@@ -61,6 +63,9 @@ class Engine:
         self._threads = torch.get_num_threads()
         # The voice detector must not start a second thread pool to compete with the model's.
         self._readers = ThreadPoolExecutor(READER_THREADS, "reader", _use_threads, (1,))
+        # These two take a few milliseconds for a live stream, and wait for no batch of the model.
+        self.find_utterances = SharedCalls(Endpointer.read_all, self._readers)
+        self.advance = SharedCalls(advance, self._readers)
 
     def run(self) -> None:
         """Decode on this thread until the batcher is stopped."""
@@ -113,9 +118,6 @@ class Engine:
     async def decode(self, chunk: Chunk) -> Update:
         return await asyncio.wrap_future(self.batcher.submit(chunk))
 
-    async def advance(self, stream: Stream) -> None:
-        await asyncio.wrap_future(self.batcher.submit_stream(stream))
-
     async def read(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Run it on a reader's thread."""
         return await asyncio.wrap_future(self._readers.submit(function, *arguments))
@@ -131,8 +133,7 @@ class Batcher:
     """Batches of chunks that finish a request alternate with batches of those that do not.
 
     So a short request waits for at most one batch of long ones, and a long one is never shut out.
-    Live utterances have batches of their own, one after each of the others. A streaming model's
-    chunks are quick, and go before every batch.
+    Live utterances have batches of their own, one after each of the others.
     """
 
     def __init__(self, recognizer: Recognizer) -> None:
@@ -140,7 +141,6 @@ class Batcher:
         self._device = recognizer.model.device.type
         self.chunk_seconds = CHUNK_SECONDS[self._device]
         self._waiting: list[_Queued] = []
-        self._streams: dict[Stream, Future[None]] = {}
         self._changed = threading.Condition()
         self._is_stopped = False
         self._was_finishing = self._was_live = False
@@ -153,12 +153,6 @@ class Batcher:
             self._changed.notify()
         return queued.update
 
-    def submit_stream(self, stream: Stream) -> Future[None]:
-        with self._changed:
-            advanced = self._streams[stream] = Future()
-            self._changed.notify()
-        return advanced
-
     def stop(self) -> None:
         with self._changed:
             self._is_stopped = True
@@ -168,7 +162,6 @@ class Batcher:
         """Decode on this thread until stopped."""
         expected, linger = 0, 0.0
         while self._wait(expected, linger):
-            self._advance_streams()
             start, batch = time.monotonic(), self._next_batch()
             if not batch:
                 continue
@@ -183,28 +176,11 @@ class Batcher:
 
     def _wait(self, expected: int, linger: float) -> bool:
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._streams or self._is_stopped)
-            while len(self._waiting) < expected and not (self._streams or self._is_stopped):
+            self._changed.wait_for(lambda: self._waiting or self._is_stopped)
+            while len(self._waiting) < expected and not self._is_stopped:
                 if not self._changed.wait(linger):
                     break
             return not self._is_stopped
-
-    def _advance_streams(self) -> None:
-        with self._changed:
-            waiting, self._streams = self._streams, {}
-        due = {
-            stream: done for stream, done in waiting.items() if done.set_running_or_notify_cancel()
-        }
-        try:
-            if due:
-                with self.recognizer.running():
-                    advance(list(due))
-        except Exception as error:
-            for done in due.values():
-                done.set_exception(error)
-        else:
-            for done in due.values():
-                done.set_result(None)
 
     def _next_batch(self) -> list[_Queued]:
         with self._changed:

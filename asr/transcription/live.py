@@ -24,7 +24,7 @@ from asr.transcription.jobs import Chunk, UtteranceJob
 from asr.transcription.languages import TELLING_SECONDS
 from asr.transcription.options import Options
 from asr.transcription.streaming import Stream, advance
-from asr.transcription.transcript import Segment, Span, Transcript
+from asr.transcription.transcript import Segment, Span, Update
 from asr.vad.endpointing import Endpointer
 from asr.vad.frames import frames_in
 from asr.vad.options import LIVE_VAD
@@ -117,13 +117,11 @@ class LiveSession:
         return updates
 
     def _run(self, decoding: "DecodingPass") -> None:
-        work, transcript = decoding.work, None
-        if isinstance(work, Stream):
-            advance([work])
+        if isinstance(work := decoding.work, Stream):
+            update = self._decoder.accept(decoding, advance([work])[0])
         else:
             self._recognizer.decode_with_fallback([work])
-            transcript = work.job.accept(work).transcript
-        update = self._decoder.accept(decoding, transcript)
+            update = self._decoder.accept(decoding, work.job.accept(work))
         if update and (update.text or update.missing or self._shows_partial):
             self._updates.append(update)
             self._shows_partial = not update.is_final
@@ -166,13 +164,17 @@ class UtteranceDecoder:
         self._open = _OpenUtterance()
         return self._pass(utterance, options, is_partial=False)
 
+    def streams(self, options: Options) -> bool:
+        """Whether partial text comes a chunk at a time, which takes no time to plan."""
+        return self._recognizer.model.streams(options.task)
+
     def partial_pass(self, utterance: Window, options: Options) -> DecodingPass | None:
         """The latest that is due. Any before it are skipped, which is how a stream catches up."""
         if self._is_quiet:
             return None
         if utterance.start != self._open.start:
             self._open = _OpenUtterance(utterance.start)
-        if self._recognizer.model.streams(options.task):
+        if self.streams(options):
             return self._next_chunks(utterance, options)
         interval = max(1, frames_in(self._seconds or PARTIAL_SECONDS))
         frames = len(utterance) - len(utterance) % interval
@@ -187,15 +189,17 @@ class UtteranceDecoder:
             return None  # A wrong guess would load the model of another language.
         return self._pass(window, options, is_partial=True)
 
-    def accept(self, decoding: DecodingPass, transcript: Transcript | None) -> LiveUpdate | None:
+    def accept(self, decoding: DecodingPass, result: str | Update) -> LiveUpdate | None:
         """A final pass always gives an update, and a partial one if more words are stable."""
         window, work = decoding.window, decoding.work
         self.lag.count(window.end, time.monotonic() - decoding.started)
         if isinstance(work, Stream):
-            text, end = self._open.grown(work.text), window.start + work.position / SAMPLE_RATE
+            assert isinstance(result, str)
+            text, end = self._open.grown(result), window.start + work.position / SAMPLE_RATE
             return LiveUpdate(text, round(window.start, 3), round(end, 3), False) if text else None
-        assert transcript is not None and isinstance(work.job, UtteranceJob)
-        segments = transcript.segments
+        assert isinstance(result, Update) and result.transcript
+        assert isinstance(work.job, UtteranceJob)
+        transcript, segments = result.transcript, result.transcript.segments
         start = segments[0].start if segments else round(window.start, 3)
         end = segments[-1].end if segments else round(window.end, 3)
         if work.is_partial:

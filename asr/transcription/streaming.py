@@ -51,8 +51,8 @@ class Stream:
 
 
 @torch.inference_mode()
-def advance(streams: Sequence[Stream]) -> None:
-    """Decode all of the whole chunks that these streams have, in shared batches."""
+def advance(streams: Sequence[Stream]) -> list[str]:
+    """Each stream's text, after all of the whole chunks that it has. They share batches."""
     while due := [stream for stream in streams if stream.has_chunk]:
         batches: defaultdict[object, list[Stream]] = defaultdict(list)
         for stream in due:
@@ -66,6 +66,7 @@ def advance(streams: Sequence[Stream]) -> None:
             for row, stream in enumerate(batch):
                 stream.level, stream.cache = level[row : row + 1], cache.row(row)
                 stream.position += stream.chunk_length
+    return [stream.text for stream in streams]
 
 
 def encode_chunks(streams: Sequence[Stream]) -> tuple[Tensor, Tensor, EncoderCache]:

@@ -1,12 +1,13 @@
 """Where the utterances of a live stream start and end."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from asr.audio import Samples
 from asr.vad.chunking import BREATH_SECONDS, NEAR_FRAMES, NOTHING, worth_keeping
-from asr.vad.frames import FRAME_LENGTH, frames_in
+from asr.vad.frames import FRAME_LENGTH, Floats, frames_in
 from asr.vad.options import VadOptions
 from asr.vad.silero import STEP_LENGTH, CausalDetector
 from asr.vad.windows import Window
@@ -28,7 +29,7 @@ class Endpointer:
         self.options, self._keeps_all = options, keeps_all
         self._limit = max(16, frames_in(longest_seconds))
         self._detector = CausalDetector()
-        self._unread = NOTHING.samples  # Less than a step
+        self._unread = NOTHING.samples
         self._position = 0  # The frame at which those start
         self._window = NOTHING  # The open utterance, or else what may turn out to lead into one
         self._is_open = False
@@ -37,17 +38,27 @@ class Endpointer:
     def open_utterance(self) -> Window | None:
         return self._window if self._is_open else None
 
+    @property
+    def has_step(self) -> bool:
+        return len(self._unread) >= STEP_LENGTH
+
     def feed(self, samples: Samples) -> list[Window]:
         """The utterances that end within these samples."""
-        samples, ended = np.concatenate([self._unread, samples]), []
-        whole = len(samples) - len(samples) % STEP_LENGTH
-        for step in samples[:whole].reshape(-1, STEP_LENGTH):
-            speech = self._detector.step(step, self.options)
-            self._extend(Window.of(step.copy(), speech, self._position))
-            self._position += len(speech)
-            ended += self._ended()
-        self._unread = samples[whole:].copy()
-        return ended
+        self.append(samples)
+        return self.read_all([self])[0]
+
+    def append(self, samples: Samples) -> None:
+        self._unread = np.concatenate([self._unread, samples])
+
+    @staticmethod
+    def read_all(streams: Sequence["Endpointer"]) -> list[list[Window]]:
+        """The utterances that end in what was appended to each. They share the detector's calls."""
+        ended: dict[Endpointer, list[Window]] = {stream: [] for stream in streams}
+        while due := [stream for stream in streams if stream.has_step]:
+            steps = [(each._detector, each._unread[:STEP_LENGTH], each.options) for each in due]
+            for stream, speech in zip(due, CausalDetector.step_all(steps), strict=True):
+                ended[stream] += stream._step(speech)
+        return list(ended.values())
 
     def flush(self) -> list[Window]:
         """End the open utterance here. The stream may go on."""
@@ -60,6 +71,12 @@ class Endpointer:
         self._window, self._is_open = NOTHING, False
         self._unread = np.zeros_like(self._unread)  # They are spent, but the clock counts them.
         return ended
+
+    def _step(self, speech: Floats) -> list[Window]:
+        step, self._unread = self._unread[:STEP_LENGTH].copy(), self._unread[STEP_LENGTH:]
+        self._extend(Window.of(step, speech, self._position))
+        self._position += len(speech)
+        return self._ended()
 
     def _extend(self, step: Window) -> None:
         window = self._window = replace(self._window + step, options=self.options)

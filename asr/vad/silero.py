@@ -4,7 +4,7 @@ Silero's own code takes one frame a call. Here a whole stretch goes through each
 """
 
 import importlib.metadata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -74,8 +74,8 @@ class VoiceDetector(nn.Module):
         return self.probabilities(torch.stack(both)), state
 
     def embed(self, samples: Tensor) -> Tensor:
-        """What the memory reads of each frame: (frames, 1, channels)."""
-        frames = samples.unfold(0, MARGIN + FRAME_LENGTH, FRAME_LENGTH)
+        """What the memory reads of each frame of one or more clips: (frames, 1, channels)."""
+        frames = samples.unfold(-1, MARGIN + FRAME_LENGTH, FRAME_LENGTH).flatten(0, -2)
         frames = F.pad(frames, (0, MARGIN), mode="reflect")
         spectra = torch.fft.rfft(frames.unfold(1, 256, 128) * self.window)
         steps = torch.from_numpy(np.abs(spectra.numpy()))  # (frames, 4, bins); torch's is slow.
@@ -97,37 +97,56 @@ class CausalDetector:
         self._recent = np.zeros(MARGIN, np.float32)
         self._frames = 0
         # The LSTM's hidden and cell states, for the long memory, the short one and its successor
-        self._state = torch.zeros(2, 1, 3, _detector().memory.hidden_size)
+        self._state = np.zeros((2, 3, _detector().memory.hidden_size), np.float32)
         self._open_run = np.zeros((2, 0), np.float32)  # Both opinions of speech that goes on
         self._carry = Carry()
 
-    def step(self, samples: Floats, options: VadOptions) -> Floats:
-        """The probability of speech in each frame of the next `STEP_LENGTH` samples."""
+    @staticmethod
+    def step_all(steps: Sequence[tuple["CausalDetector", Floats, VadOptions]]) -> list[Floats]:
+        """The probability of speech in each frame of some streams' next `STEP_LENGTH` samples."""
+        heard = np.stack([stream._begin(samples) for stream, samples, _ in steps])
+        states = np.stack([stream._state for stream, _, _ in steps], axis=1)
+        opinions, states = _causal_opinions(heard, states)
+        return [
+            stream._end(opinions[row], states[:, row], options)
+            for row, (stream, _, options) in enumerate(steps)
+        ]
+
+    def _begin(self, samples: Floats) -> Floats:
+        if self._frames % SHORT_MEMORY_FRAMES == 0:
+            self._state[:, 1] = self._state[:, 2]
+        self._state[:, 2] = 0
         recent = np.concatenate([self._recent, samples])
         self._recent = recent[-(MARGIN + LEVEL_FRAMES * FRAME_LENGTH) :]
         centred = recent - recent.mean()
-        heard = centred[-(MARGIN + STEP_LENGTH) :] * gain_for(np.abs(centred).max(keepdims=True))
-        new = _rescaled(self._opinions(torch.from_numpy(heard)), options.threshold)
-        both = np.concatenate([self._open_run, new], axis=1)
-        probabilities, _ = _combined(both[0], both[1], self._carry, options)
+        return centred[-(MARGIN + STEP_LENGTH) :] * gain_for(np.abs(centred).max(keepdims=True))
+
+    def _end(self, opinions: Floats, state: Floats, options: VadOptions) -> Floats:
+        self._state, self._frames = state, self._frames + WARM_UP_FRAMES
+        both = np.concatenate([self._open_run, _rescaled(opinions, options.threshold)], axis=1)
+        probabilities, carry = _combined(both[0], both[1], self._carry, options)
         quiet = np.flatnonzero(both.max(0) <= options.run_threshold)
         settled = quiet[-1] + 1 if len(quiet) else 0
-        if both.shape[1] >= STRETCH_FRAMES:
-            settled = both.shape[1]
-        _, self._carry = _combined(both[0, :settled], both[1, :settled], self._carry, options)
+        if settled == both.shape[1] or both.shape[1] >= STRETCH_FRAMES:
+            settled, self._carry = both.shape[1], carry
+        elif settled:
+            _, self._carry = _combined(both[0, :settled], both[1, :settled], self._carry, options)
         self._open_run = both[:, settled:]
-        return probabilities[-new.shape[1] :]
+        return probabilities[-WARM_UP_FRAMES:]
 
-    @torch.inference_mode()
-    def _opinions(self, samples: Tensor) -> Floats:
-        detector, state = _detector(), self._state
-        if self._frames % SHORT_MEMORY_FRAMES == 0:
-            state[:, :, 1] = state[:, :, 2]
-        state[:, :, 2] = 0
-        hidden, after = detector.memory(detector.embed(samples).expand(-1, 3, -1), tuple(state))
-        self._state = torch.stack(after)
-        self._frames += len(hidden)
-        return detector.probabilities(hidden[:, :2]).T.numpy()
+
+@torch.inference_mode()
+def _causal_opinions(heard: Floats, states: Floats) -> tuple[Floats, Floats]:
+    """Both opinions, (streams, 2, frames), and the states after them: (2, streams, 3, channels)."""
+    detector, streams = _detector(), len(heard)
+    frames = detector.embed(torch.from_numpy(heard)).view(streams, WARM_UP_FRAMES, -1)
+    state, hidden = tuple(torch.from_numpy(states).flatten(1, 2)), []
+    # The whole layer would compile a kernel for each number of streams, and its cell does not.
+    for frame in frames.repeat_interleave(3, dim=0).unbind(1):
+        state = torch.lstm_cell(frame, state, *detector.memory.parameters())
+        hidden.append(state[0])
+    opinions = detector.probabilities(torch.stack(hidden, dim=1)).view(streams, 3, -1)
+    return opinions[:, :2].numpy(), torch.stack(state).numpy().reshape(states.shape)
 
 
 def detect(

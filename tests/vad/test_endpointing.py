@@ -37,3 +37,15 @@ def test_a_flush_neither_repeats_samples_nor_moves_the_clock(three_utterances):
         start = round(window.start * 16000)
         placed[start : start + len(window.samples)] += window.samples
     np.testing.assert_array_equal(placed, three_utterances)
+
+
+def test_streams_that_are_read_together_end_where_each_does_alone(three_utterances):
+    recordings = [three_utterances, three_utterances[20_000:], 0.01 * three_utterances[:-30_000]]
+    streams = [Endpointer(LIVE_VAD, 20, keeps_all=False) for _ in recordings]
+    for stream, samples in zip(streams, recordings, strict=True):
+        stream.append(samples)
+    together = Endpointer.read_all(streams)
+    for stream, ended, samples in zip(streams, together, recordings, strict=True):
+        for window, alone in zip(ended + stream.flush(), utterances(samples), strict=True):
+            np.testing.assert_array_equal(window.frames, alone.frames)
+            np.testing.assert_allclose(window.speech, alone.speech, atol=1e-4)

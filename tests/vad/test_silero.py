@@ -20,7 +20,9 @@ from asr.vad.silero import (
 def step_by_step(blocks):
     [samples], detector = blocks, CausalDetector()
     steps = np.pad(samples, (0, -len(samples) % STEP_LENGTH), "edge").reshape(-1, STEP_LENGTH)
-    heard = np.concatenate([detector.step(step, DEFAULT_VAD) for step in steps])
+    heard = np.concatenate(
+        [detector.step_all([(detector, step, DEFAULT_VAD)])[0] for step in steps]
+    )
     return heard[: -(-len(samples) // FRAME_LENGTH)]
 
 
