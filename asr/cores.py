@@ -14,8 +14,13 @@ WINDOWS_PROCESSES = 61
 
 def available_cores() -> int:
     """Those that this process may use: under `taskset`, Slurm or a container's quota, not all."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min([cores or 1, *_quotas()])
+    return min([len(allowed_cores()), *_quotas()])
+
+
+def allowed_cores() -> set[int]:
+    """Those that it may run on, though a quota may give it the time of fewer."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    return os.sched_getaffinity(0) if has_affinity else set(range(os.cpu_count() or 1))
 
 
 def available_processes() -> int:

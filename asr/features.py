@@ -48,8 +48,8 @@ class FrontEnd(nn.Module):
         """Front ends with the same one extract the same frames."""
         return f"{type(self).__name__} {self.size}"
 
-    def place(self, device: torch.device, dtype: torch.dtype) -> None:
-        """Get ready to run. The precision is for a front end with layers of its own."""
+    def place(self, device: torch.device, *, may_round: bool) -> None:
+        """Get ready to run. Rounding is for a front end with layers of its own."""
         self.to(device)
 
     def fit(self, clips: Sequence[Tensor]) -> None:

@@ -1,5 +1,6 @@
 """What the peer benchmarks share: a contender's process, measured, and the table of results."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -21,6 +22,7 @@ POLL_SECONDS = 0.02
 class Cost:
     seconds: float
     peak_megabytes: float
+    cpu_seconds: float
 
 
 class MemoryWatch:
@@ -70,9 +72,11 @@ class Process:
     def finish(self) -> Cost:
         self.child.stdin.close()
         self.child.stdout.read()
+        before = os.times()
         if self.child.wait():
             self._fail()
-        return Cost(time.perf_counter() - self.start, self.memory.stop())
+        cpu_seconds = sum(os.times()[2:4]) - sum(before[2:4])  # A child's count once it has ended.
+        return Cost(time.perf_counter() - self.start, self.memory.stop(), cpu_seconds)
 
     def _fail(self) -> str:
         last_lines = self.console.read_text(errors="replace").splitlines()[-20:]

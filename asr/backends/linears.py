@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from functools import cache, reduce
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from asr.backends import int8
 from asr.backends.probing import agrees, noise
 
-INT8_STEPS = 127
+_MAGNITUDES = {torch.bfloat16: (torch.int16, 0x7FFF), torch.float32: (torch.int32, 0x7FFF_FFFF)}
 
 
 class PackedLinear(nn.Module):
@@ -28,22 +28,18 @@ class PackedLinear(nn.Module):
         )
 
 
-class NarrowLinear(PackedLinear):
-    """Compiling a kernel for its shape takes longer than a small product, so shapes must recur."""
-
-    ROW_STEP = 64
+class HalfLinear(nn.Module):
+    """For float32 rows. The weight is kept in float16, which is half as much to read."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        super().__init__(weight, bias)
-        self.plain = weight.data
+        super().__init__()
+        self.out_features = len(weight)
+        with int8.quantized_engine("fbgemm"):
+            own_bias = None if bias is None else bias.to(torch.float32, copy=True)
+            self.packed = torch.ops.quantized.linear_prepack_fp16(weight.float(), own_bias)
 
     def forward(self, rows: Tensor) -> Tensor:
-        count = rows.shape[:-1].numel()
-        if count < self.ROW_STEP:
-            return F.linear(rows, self.plain, self.bias)
-        padded = rows.new_empty(count + -count % self.ROW_STEP, rows.shape[-1])
-        padded[:count], padded[count:] = rows.flatten(0, -2), 0
-        return super().forward(padded)[:count].view(*rows.shape[:-1], -1)
+        return torch.ops.quantized.linear_dynamic_fp16.default(rows, self.packed)
 
 
 class StepLinear(PackedLinear):
@@ -55,7 +51,7 @@ class StepLinear(PackedLinear):
     FEW_ROWS = 4
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        rounded, scales = _rounded(weight, Tensor.float)
+        rounded, scales = int8.rounded(weight, Tensor.float)
         super().__init__(rounded * scales.bfloat16()[:, None], bias)
         self.rounded, self.scales = rounded, scales.bfloat16()
 
@@ -67,55 +63,42 @@ class StepLinear(PackedLinear):
         return (sums if self.bias is None else sums.add_(self.bias)).view(*shape, -1)
 
 
-class Rounded(NamedTuple):
-    """A weight in int8, with a float32 scale for each row that bfloat16 can hold exactly."""
-
-    steps: Tensor
-    scales: Tensor
-
-
 class Int8Linear(nn.Module):
     """Each row of the weight and of the input has its own scale, so batch mates never meet."""
 
-    ZERO = 128  # The kernel takes unsigned input.
+    has_few_rows = False
     bias: Tensor | None
 
-    def __init__(self, weight: Tensor | Rounded, bias: Tensor | None) -> None:
+    def __init__(self, weight: Tensor | int8.Rounded, bias: Tensor | None) -> None:
         super().__init__()
-        steps, scales = weight if isinstance(weight, Rounded) else self.rounded(weight)
-        self.out_features = len(steps)
-        self.packed = torch.ops.onednn.qlinear_prepack(steps, None)
-        self.scales = scales / INT8_STEPS
-        self.zero_points = torch.zeros(len(steps), dtype=torch.long)
+        product = int8.best_product(has_few_rows=self.has_few_rows)
+        assert product is not None
+        rounded = weight if isinstance(weight, int8.Rounded) else self.rounded(weight)
+        self.out_features, self.product = len(rounded.steps), product(rounded)
         has_bias = bias is not None and bias.any()
         self.register_buffer("bias", bias.data if bias is not None and has_bias else None, False)
-        # From 2²³ on a float32 has no fraction, and its lowest byte counts the units.
-        self.offset = torch.full(steps.shape[1:], 2.0**23 + self.ZERO)
 
     @classmethod
-    def rounded(cls, weight: Tensor) -> Rounded:
-        return _rounded(weight, cls._as_multiplied, weight_steps())
+    def weight_steps(cls) -> int:
+        return int8.weight_steps(int8.best_product(has_few_rows=cls.has_few_rows))
+
+    @classmethod
+    def rounded(cls, weight: Tensor) -> int8.Rounded:
+        return int8.rounded(weight, cls._as_multiplied, cls.weight_steps())
 
     def forward(self, rows: Tensor) -> Tensor:
-        if rows.dtype != torch.bfloat16:
-            return self._multiply(rows, rows.abs().amax(-1, keepdim=True), in_place=False)
         # Without its sign bit a float sorts as an integer does, and that is four times as quick.
-        bits = (rows.view(torch.int16) & 0x7FFF).amax(-1, keepdim=True)
-        return self._multiply(rows.float(), bits.view(torch.bfloat16))
+        integers, mask = _MAGNITUDES[rows.dtype]
+        peaks = (rows.view(integers) & mask).amax(-1, keepdim=True).view(rows.dtype)
+        return self._multiply(rows.float(), peaks, is_spare=rows.dtype != torch.float32)
 
     @classmethod
     def _as_multiplied(cls, rows: Tensor) -> Tensor:
         return rows.float()
 
-    def _multiply(self, rows: Tensor, peaks: Tensor, *, in_place: bool = True) -> Tensor:
+    def _multiply(self, rows: Tensor, peaks: Tensor, *, is_spare: bool = True) -> Tensor:
         """`rows` are float32. The result has the type of `peaks`."""
-        gains = INT8_STEPS / peaks.float().clamp(min=1e-12)
-        rows = torch.addcmul(self.offset, rows, gains, out=rows if in_place else None)
-        rounded = rows.view(torch.int32).to(torch.uint8)
-        sums = torch.ops.onednn.qlinear_pointwise.default(
-            *(rounded, 1.0, self.ZERO, self.packed, self.scales, self.zero_points),
-            *(None, 1.0, 0, peaks.dtype, "none", [], ""),  # No bias, rescaling or activation
-        )
+        sums = self.product(rows, peaks.clamp_(min=1e-12), is_spare)
         if self.bias is None:
             return sums.mul_(peaks)
         return torch.addcmul(self.bias, sums, peaks, out=sums)
@@ -128,7 +111,7 @@ class MixedInt8Linear(Int8Linear):
     """
 
     CHANNELS = 64  # Are mixed with each other
-    keeps_float32 = False
+    has_few_rows, keeps_float32 = True, False
 
     def forward(self, rows: Tensor) -> Tensor:
         mixed = self._as_multiplied(rows)
@@ -155,29 +138,6 @@ def works(kind: Callable[[Tensor, Tensor | None], nn.Module], dtype: torch.dtype
         lambda: torch.cat(list(map(kind(weight, bias).to(dtype), rows.split(64)))),
         lambda: F.linear(rows.float(), weight.float(), bias),
     )
-
-
-@cache
-def weight_steps() -> int:
-    """Without VNNI, as on most laptops, products are added in pairs that must fit in 16 bits."""
-    steps = torch.full((64, 128), INT8_STEPS, dtype=torch.int8)
-    is_exact = agrees(
-        "The whole range of int8",
-        lambda: Int8Linear(Rounded(steps, torch.ones(64)), None)(torch.ones(64, 128)),
-        lambda: torch.ones(64, 128) @ steps.float().T,
-    )
-    return INT8_STEPS if is_exact else INT8_STEPS // 2
-
-
-def _rounded(weight: Tensor, change: Callable[[Tensor], Tensor], most: int = INT8_STEPS) -> Rounded:
-    rounded, scales = torch.empty(weight.shape, dtype=torch.int8), torch.empty(len(weight))
-    # A few rows at a time stay in the cache, and leave no second copy of a large layer.
-    blocks = (tensor.split(512) for tensor in (weight, rounded, scales))
-    for given, steps, scale in zip(*blocks, strict=True):
-        rows = change(given)
-        scale.copy_((rows.abs().amax(1).clamp_(min=1e-12) / most).bfloat16())
-        steps.copy_((rows / scale[:, None]).round_())
-    return Rounded(rounded, scales)
 
 
 @cache

@@ -1,5 +1,6 @@
 """Transcribing files and folders into an output folder."""
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -73,16 +74,18 @@ def _transcribe(run: Run, targets: Sequence[Target], progress: ProgressCallback)
 
 def _deliver(run: Run, target: Target, updates: Iterable[Update]) -> None:
     last = Update(0, 0)
+    is_live = target.destination is None and target.extensions == ["txt"]
 
     def segments() -> Iterator[Segment]:
         nonlocal last
         for last in updates:
             yield from last.segments
+            if is_live:
+                sys.stdout.flush()
 
-    is_live = target.destination is None and target.extensions == ["txt"]
-    for paragraph in paragraphs(segments()):
+    for piece in paragraphs(segments()):
         if is_live:
-            print(paragraph, end="", flush=True)
+            print(piece, end="", flush=piece == "\n")
     if transcript := last.transcript:
         if not (is_live and transcript.segments):
             run.write(target, transcript, complete=not last.error)

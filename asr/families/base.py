@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import safetensors.torch
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from asr import atomic
+from asr import atomic, hardware
 from asr.audio import SAMPLE_RATE, Samples
 from asr.errors import AsrError
 from asr.features import FrontEnd
@@ -22,6 +22,7 @@ from asr.model.sublayers import fold_norms
 from asr.text.chinese import Script
 from asr.text.ngram import NgramModel
 from asr.text.tokenizer import Task, Tokenizer
+from asr.workers import run_all, worker_count
 
 if TYPE_CHECKING:
     from asr.families.training import FineTuning, ModelSettings
@@ -34,6 +35,7 @@ PaddingMode = Literal["full", "sampled", "least"]
 ENCODER_FRAMES = {"cpu": 1250, "cuda": 100_000}
 # Wide layers run nearly as fast on a quarter of that, which is better than more padding than this.
 LEAST_FILL = 0.92
+TASKS_FOR_A_WORKER = 2  # With fewer, some would stand idle for much of the time.
 
 
 class Features(NamedTuple):
@@ -155,48 +157,55 @@ class SpeechModel:
     def encode(self, features: Features, *, keeps_output: bool = False) -> Encoded:
         """A few rows at a time. Only the decoder's memory is kept whole, if only that is read."""
         frames, lengths, sample = features
-        encoder, decoder = self.network.encoder, self.network.decoder
-        counts = encoder.output_lengths(lengths)
+        encoder, decoder, config = self.network.encoder, self.network.decoder, self.network.config
+        counts, like = encoder.output_lengths(lengths), encoder.like
         batch, longest = len(frames), int(counts.max())
-        memory: list[Memory] = []
-        outputs = []
-        most = ENCODER_FRAMES[self.device.type]
-        least = most if self.network.config.is_narrow else most // 4
-        for rows in _micro_batches(counts.tolist(), least, most):
-            given = frames[rows, : int(lengths[rows].max())]
-            rows_sample = sample and FrameSample(
-                *(part[rows, : int(counts[rows].max())] for part in sample)
-            )
+        state = output = None
+        if decoder is not None:
+            shape = batch, config.heads, longest, config.width // config.heads
+            memory = [
+                Memory.empty(shape, like, rounded=decoder.rounds_memory) for _ in decoder.blocks
+            ]
+            bias = Padding(counts, memory[0].new_empty((batch, longest)), sample).bias
+            state = DecoderState(memory, bias, list(range(batch)))
+        if keeps_output or decoder is None or self.network.ctc_head is not None:
+            output = like.new_zeros(batch, longest, config.width)
+
+        @torch.inference_mode()
+        def encode_rows(rows: slice) -> None:
+            given, most = frames[rows, : int(lengths[rows].max())], int(counts[rows].max())
+            rows_sample = sample and FrameSample(*(part[rows, :most] for part in sample))
             encoded, _ = encoder(
                 self.front_end.normalize(given, lengths[rows]), lengths[rows], rows_sample
             )
-            if decoder is not None:
-                parts = decoder.start(encoded, counts[rows]).memory
-                memory = memory or [part.room_for(batch, longest) for part in parts]
-                for layer, part in zip(memory, parts, strict=True):
-                    layer.fill(rows, part)
-            if keeps_output or decoder is None or self.network.ctc_head is not None:
-                outputs.append(F.pad(encoded, (0, 0, 0, longest - encoded.shape[1])))
-        state = None
-        if memory:
-            bias = Padding(counts, memory[0].value[:, 0], sample).bias
-            state = DecoderState(memory, bias, list(range(batch)))
-        return Encoded(counts, state, torch.cat(outputs) if outputs else None)
+            if decoder is not None and state is not None:
+                for layer, part in zip(state.memory, decoder.memories(encoded), strict=True):
+                    layer.fill(rows, part, counts[rows])
+            if output is not None:
+                output[rows, : encoded.shape[1]] = encoded
 
-    def for_inference(self, device: torch.device, dtype: torch.dtype, *, exact: bool) -> Self:
+        most = ENCODER_FRAMES[self.device.type]
+        tasks = list(_micro_batches(counts.tolist(), most if config.is_narrow else most // 4, most))
+        workers = min(worker_count(self.device), len(tasks) // TASKS_FOR_A_WORKER)
+        run_all(encode_rows, tasks, max(1, workers))
+        return Encoded(counts, state, output)
+
+    def for_inference(self, device: torch.device, *, may_round: bool, exact: bool) -> Self:
         """The model, ready to run. Its network is changed in place, and may no longer be saved."""
         if self.translator is not None:
-            self.translator.for_inference(device, dtype, exact=exact)
-        self.front_end.place(device, dtype)
+            self.translator.for_inference(device, may_round=may_round, exact=exact)
+        self.front_end.place(device, may_round=may_round)
         network = self.network.requires_grad_(False)
         fold_norms(network)
-        if dtype == torch.bfloat16:
-            pack_linears(network)
-            if network.config.is_narrow:
-                dtype = (
-                    torch.float32
-                )  # Its attention then needs no kernels compiled for each shape.
+        dtype = hardware.inference_dtype(device) if may_round else torch.float32
+        if may_round and device.type == "cpu":
+            if network.config.is_narrow:  # Its attention then needs no kernel compiled for a shape.
+                dtype = torch.float32
+            pack_linears(network, dtype)
         network.to(device, dtype)
+        if may_round and device.type == "cpu":
+            for tensor in chain(network.parameters(), network.buffers()):
+                tensor.data = tensor.clone()  # It lets go of the file that it was mapped from.
         return self
 
     def fine_tuning(self, settings: "ModelSettings") -> "FineTuning":

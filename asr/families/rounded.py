@@ -13,7 +13,8 @@ from huggingface_hub.constants import HF_ASSETS_CACHE
 from torch import Tensor, nn
 
 from asr import atomic
-from asr.backends.linears import Int8Linear, Rounded, weight_steps, works
+from asr.backends.int8 import Rounded
+from asr.backends.linears import Int8Linear, works
 from asr.errors import AsrError
 from asr.families import files
 from asr.model.network import Network
@@ -59,7 +60,8 @@ def _kept_file(folder: Path) -> tuple[Path, str]:
     paths = [folder / name for name in ["config.json", *files.weight_files(folder)]]
     states = [(path.stat().st_size, path.stat().st_mtime_ns) for path in paths if path.exists()]
     name = hashlib.sha256(bytes(folder.resolve())).hexdigest()[:16]
-    file = Path(HF_ASSETS_CACHE, "asr", "rounded", f"{name}-{weight_steps()}.safetensors")
+    name += f"-{Int8Linear.weight_steps()}"
+    file = Path(HF_ASSETS_CACHE, "asr", "rounded", f"{name}.safetensors")
     return file, f"{METHOD_VERSION} {states}"
 
 

@@ -28,18 +28,22 @@ def as_text(transcript: Transcript, _: Link) -> str:
 
 
 def paragraphs(segments: Iterable[Segment]) -> Iterator[str]:
-    """Lines of running text by one speaker, each as soon as it is known to be complete."""
+    """Lines of running text by one speaker, in pieces, each as soon as it is known."""
     held: list[Segment] = []
+    written = ""
     for segment in segments:
         if held:
             paused = segment.start - held[-1].end >= PARAGRAPH_PAUSE_SECONDS
             is_long = held[-1].end - held[0].start > PARAGRAPH_SECONDS * (1 if paused else 2)
             if is_long or segment.speaker != held[0].speaker:
-                yield _paragraph(held)
-                held = []
+                yield "\n"
+                held, written = [], ""
         held.append(segment)
+        line = _paragraph(held)
+        yield line[len(written) :]
+        written = line
     if held:
-        yield _paragraph(held)
+        yield "\n"
 
 
 def as_json(transcript: Transcript, _: Link) -> str:
@@ -96,7 +100,7 @@ def as_ctm(transcript: Transcript, link: Link) -> str:
 def _paragraph(segments: list[Segment]) -> str:
     text = one_line(Transcript(tuple(segments), language=None, duration=0).text)
     speaker = speaker_of(segments[0])
-    return f"{speaker}: {text}\n" if speaker else f"{text}\n"
+    return f"{speaker}: {text}" if speaker else text
 
 
 def _segment_object(segment: Segment) -> dict[str, Any]:

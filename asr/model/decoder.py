@@ -1,5 +1,7 @@
 """The decoder: from the tokens so far and the encoder's output to scores for the next token."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor, nn
 
@@ -8,7 +10,7 @@ from asr.model.config import ModelConfig
 from asr.model.dropout import Dropout
 from asr.model.padding import Padding
 from asr.model.positions import Positions
-from asr.model.state import DecoderState
+from asr.model.state import DecoderState, Memory
 from asr.model.sublayers import FeedForward, Residual
 
 
@@ -38,11 +40,15 @@ class Decoder(nn.Module):
         self.blocks = nn.ModuleList(DecoderBlock(config) for _ in range(config.decoder_layers))
         self.norm = nn.LayerNorm(config.width)
         self.output = nn.Linear(config.width, vocabulary_size, bias=False)
+        self.rounds_memory = False  # Whether inference keeps what cross-attention reads in bytes
 
     def start(self, encoded: Tensor, lengths: Tensor) -> DecoderState:
         """The state before any token, for the encoder's output (utterances, frames, width)."""
-        memory = [block.cross_attention.layer.remember(encoded) for block in self.blocks]  # type: ignore[operator, union-attr]
+        memory = list(self.memories(encoded))
         return DecoderState(memory, Padding(lengths, encoded).bias, list(range(len(encoded))))
+
+    def memories(self, encoded: Tensor) -> Iterator[Memory]:
+        return (block.cross_attention.layer.remember(encoded) for block in self.blocks)  # type: ignore[operator, union-attr]
 
     def forward(self, tokens: Tensor, state: DecoderState) -> Tensor:
         """Read (rows, new tokens), and give the vector after each: (rows, new tokens, width)."""

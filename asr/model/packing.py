@@ -1,14 +1,16 @@
 """Which of the layers in `backends.linears` takes the place of each of a network's."""
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
+from asr.backends.attention import can_round_memory, rounded_rows, widened
 from asr.backends.linears import (
+    HalfLinear,
     Int8Linear,
     MixedInt8Linear,
-    NarrowLinear,
     OutputInt8Linear,
     PackedLinear,
     StepLinear,
@@ -23,35 +25,52 @@ INT8_LEAST_WIDTH = 512  # Rounding costs the narrower whisper-tiny five times as
 INT8_LEAST_STEP_WEIGHTS = 1_500_000
 
 
-def pack_linears(network: Network) -> None:
-    """Swap in packed layers, after which the network cannot be trained, moved or saved.
-
-    They are for float32 if the network is narrow, and otherwise for bfloat16.
-    """
-    dtype = torch.float32 if network.config.is_narrow else torch.bfloat16
-    if network.decoder is not None and not network.config.is_narrow:
-        _prepare_output(network.decoder)
-    for name, layer in list(network.named_modules()):
-        if isinstance(layer, nn.Linear):
-            kinds = [NarrowLinear] if network.config.is_narrow else _kinds(layer, name)
-            if kind := next((kind for kind in kinds if works(kind, dtype)), None):
-                is_rounded = kind not in (PackedLinear, NarrowLinear)
-                weight = layer.weight if is_rounded else layer.weight.to(dtype)
-                network.set_submodule(name, kind(weight, layer.bias))
+Kind = Callable[[Tensor, Tensor | None], nn.Module]
 
 
-def _kinds(layer: nn.Linear, name: str) -> Sequence[Callable[[Tensor, Tensor | None], nn.Module]]:
+class RoundedEmbedding(nn.Module):
+    """A large vocabulary's table would otherwise be the largest thing in memory."""
+
+    def __init__(self, weight: Tensor, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.table, self.dtype = torch.cat(list(map(rounded_rows, weight.split(512)))), dtype
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return widened(self.table[tokens]).to(self.dtype)
+
+
+def pack_linears(network: Network, dtype: torch.dtype) -> None:
+    """Swap in layers for these activations. The network can then not be trained, moved or saved."""
+    is_wide, decoder = not network.config.is_narrow, network.decoder
+    if decoder is not None and is_wide:
+        _prepare_output(decoder)
+        decoder.rounds_memory = can_round_memory()
+    names = [name for name, layer in network.named_modules() if isinstance(layer, nn.Linear)]
+    for name in reversed(names):  # The output layer first, to be rid of its large copy
+        layer = cast(nn.Linear, network.get_submodule(name))
+        kinds = _kinds(layer, name, dtype) if is_wide else [HalfLinear]
+        if kind := next((kind for kind in kinds if works(kind, dtype)), None):
+            weight = layer.weight.to(dtype) if kind is PackedLinear else layer.weight
+            network.set_submodule(name, kind(weight, layer.bias))
+    if decoder is not None and decoder.rounds_memory:
+        network.set_submodule(
+            "decoder.embedding", RoundedEmbedding(decoder.embedding.weight, dtype)
+        )
+
+
+def _kinds(layer: nn.Linear, name: str, dtype: torch.dtype) -> Sequence[Kind]:
     """The quickest first. If none of them works, the layer stays plain."""
+    in_floats: Kind = PackedLinear if dtype == torch.bfloat16 else HalfLinear
     if min(layer.weight.shape) < INT8_LEAST_WIDTH or layer.in_features % MixedInt8Linear.CHANNELS:
-        return [PackedLinear]
+        return [in_floats]
     if name.startswith("encoder") or name.endswith(".key_value"):
-        return [Int8Linear, PackedLinear]
+        return [Int8Linear, in_floats]
+    if layer.weight.numel() < INT8_LEAST_STEP_WEIGHTS and dtype == torch.bfloat16:
+        return [StepLinear, in_floats]
     if layer.weight.numel() < INT8_LEAST_STEP_WEIGHTS:
-        return [StepLinear, PackedLinear]
-    return [
-        OutputInt8Linear if name in ("decoder.output", "transducer.output") else MixedInt8Linear,
-        PackedLinear,
-    ]
+        return [in_floats, MixedInt8Linear]
+    is_output = name in ("decoder.output", "transducer.output")
+    return [OutputInt8Linear if is_output else MixedInt8Linear, in_floats]
 
 
 def _prepare_output(decoder: Decoder) -> None:

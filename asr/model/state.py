@@ -7,27 +7,69 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from asr.backends.attention import SCALE_BYTES, rounded_rows, widened
+
 
 class Memory(NamedTuple):
-    """What one layer's cross-attention reads: (utterances, heads, frames, head width)."""
+    """What one layer's cross-attention reads: (utterances, heads, frames, head width).
+
+    If it is rounded to bytes, each channel of the keys and each frame of the values has a scale
+    after it.
+    """
 
     key: Tensor
     value: Tensor
 
-    def room_for(self, utterances: int, frames: int) -> "Memory":
-        """An empty memory of this kind, laid out to be read a step at a time."""
-        _, heads, _, width = self.key.shape
-        if not self.key.is_cpu:
-            return Memory(*self.key.new_empty(2, utterances, heads, frames, width))
-        # numpy asks the kernel for huge pages, which are up to ten times as quick to touch first.
-        shape = utterances, heads, frames * width * self.key.itemsize
-        key, value = (torch.from_numpy(np.empty(shape, np.uint8)).view(like.dtype) for like in self)
-        return Memory(key.unflatten(2, (width, frames)).mT, value.unflatten(2, (frames, width)))
+    @property
+    def is_rounded(self) -> bool:
+        return self.key.dtype == torch.uint8
 
-    def fill(self, utterances: slice, part: "Memory") -> None:
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        return len(self.key), self.key.shape[1], self.value.shape[2], self.key.shape[3]
+
+    def new_empty(self, shape: tuple[int, ...]) -> Tensor:
+        """For the numbers that meet it."""
+        return self.key.new_empty(shape, dtype=torch.float32 if self.is_rounded else None)
+
+    def head_keys(self, utterance: int, head: int) -> Tensor:
+        """(frames, head width)"""
+        key = self.key[utterance, head]
+        return widened(key.T).T if self.is_rounded else key
+
+    @classmethod
+    def empty(cls, shape: tuple[int, int, int, int], like: Tensor, *, rounded: bool) -> "Memory":
+        """Laid out to be read a step at a time."""
+        if not like.is_cpu:
+            return cls(*like.new_empty(2, *shape))
+        utterances, heads, frames, width = shape
+        dtype, extra = (torch.uint8, SCALE_BYTES) if rounded else (like.dtype, 0)
+
+        def table(rows: int, columns: int) -> Tensor:
+            # numpy asks the kernel for huge pages, which are up to ten times as quick to touch.
+            sizes = utterances, heads, rows, (columns + extra) * dtype.itemsize
+            return torch.from_numpy(np.empty(sizes, np.uint8)).view(dtype)
+
+        return cls(table(width, frames).mT, table(frames, width))
+
+    def fill(self, utterances: slice, part: "Memory", lengths: Tensor) -> None:
+        if self.is_rounded:
+            self._fill_rounded(utterances, part, lengths)
+            return
         for whole, given in zip(self, part, strict=True):
             whole[utterances, :, : given.shape[2]] = given
             whole[utterances, :, given.shape[2] :] = 0
+
+    def _fill_rounded(self, utterances: slice, part: "Memory", lengths: Tensor) -> None:
+        """Each utterance alone, so that no padding has a say in a scale."""
+        rows = zip(self.key[utterances].mT, self.value[utterances], *part, strict=True)
+        for (keys, values, new_keys, new_values), length in zip(
+            rows, lengths.tolist(), strict=True
+        ):
+            channels = rounded_rows(new_keys[:, :length].mT)
+            keys[..., :length], keys[..., length:] = channels[..., :length], 0
+            keys[..., -SCALE_BYTES:] = channels[..., length:]
+            values[:, :length], values[:, length:] = rounded_rows(new_values[:, :length]), 0
 
 
 @dataclass
@@ -61,8 +103,9 @@ class DecoderState:
         self.length = 0
 
     def keep_queries(self, rows: int, capacity: int) -> None:
-        key = self.memory[0].key
-        self.queries = key.new_empty(len(self.memory), rows, capacity, key.shape[1] * key.shape[3])
+        _, heads, _, width = self.memory[0].shape
+        shape, key = (len(self.memory), rows, capacity, heads * width), self.memory[0].key
+        self.queries = key.new_empty(shape, dtype=torch.half if self.memory[0].is_rounded else None)
 
     def advance(self, count: int) -> Tensor | None:
         """Start on `count` more tokens. Gives the bias that hides from each the ones after it."""
@@ -70,8 +113,8 @@ class DecoderState:
         self.positions = slice(start, self.length)
         if count == 1:
             return None
-        like = self.memory[0].key if self.cache is None else self.cache
-        return like.new_full((count, self.length), -torch.inf).triu_(start + 1)
+        like = self.memory[0] if self.cache is None else self.cache
+        return like.new_empty((count, self.length)).fill_(-torch.inf).triu_(start + 1)
 
     def remember(self, layer: int, keys_and_values: Tensor) -> Tensor:
         """Those of the new tokens go in, and those of all tokens come out."""
@@ -109,7 +152,9 @@ class DecoderState:
             targets, sources = torch.tensor([*swaps.items()], device=device).T.contiguous()
             tensors = [tensor for layer in self.memory for tensor in layer]
             for tensor in tensors if self.memory_bias is None else [*tensors, self.memory_bias]:
-                stored = tensor if tensor.is_contiguous() else tensor.mT
+                stored = (tensor if tensor.is_contiguous() else tensor.mT).flatten(1)
+                if stored.shape[1] * stored.itemsize % 8 == 0:
+                    stored = stored.view(torch.int64)  # These two copy a number at a time.
                 stored.index_copy_(0, targets, stored.index_select(0, sources))
         self.memory = [
             Memory(key[: len(indices)], value[: len(indices)]) for key, value in self.memory

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from asr import hardware
 from asr.corpus.batching import group_by_length
 from asr.corpus.feature_cache import BATCH_SECONDS, FeatureCache, shared_recordings
 from asr.corpus.manifest import Utterance
@@ -139,8 +138,7 @@ class Run:
     def _cache(self) -> FeatureCache:
         cache = self.start.training.feature_cache(self.cache_folder, self.config)
         if not cache.is_cheap:
-            device = self.group.device
-            cache.front_end.place(device, hardware.inference_dtype(device))
+            cache.front_end.place(self.group.device, may_round=True)
         return cache
 
     @property
@@ -217,7 +215,7 @@ class Run:
         if any(self.group.all_gather(not is_tuned)):
             folder.refuse_edited_model()
             ready = read_model(folder.model)
-            ready = ready.for_inference(device, hardware.inference_dtype(device), exact=False)
+            ready = ready.for_inference(device, may_round=True, exact=False)
             tuned, scores = search_tuning.tune(
                 ready, sentences, self._validation_set, self.group, deadline
             )

@@ -278,13 +278,14 @@ class EncodedBatch:
         if not phrases:
             return {}
         assert self.decoder is not None and self.state is not None
-        key, beams = self.state.memory[0].key, max(map(len, phrases.values()))
-        bias = torch.zeros(len(key), 1, beams, key.shape[2])
+        memory, beams = self.state.memory[0], max(map(len, phrases.values()))
+        bias = torch.zeros(memory.shape[0], 1, beams, memory.shape[2])
         for row, row_phrases in phrases.items():
             spans = (np.array(row_phrases) * FRAME_SECONDS / self.model.frame_seconds).astype(int)
             for beam, (start, end) in enumerate(spans):
                 bias[row, 0, beam, :start] = bias[row, 0, beam, end : spans[-1, 1]] = -torch.inf
-        bias = bias.to(key) + (0 if self.state.memory_bias is None else self.state.memory_bias)
+        bias = memory.new_empty(bias.shape).copy_(bias)
+        bias += 0 if self.state.memory_bias is None else self.state.memory_bias
         state = DecoderState(self.state.memory, bias, self.state.order)
         vectors = self.decoder(self._start_tokens.repeat(beams, 1), state)[:, 0]
         asked = [row * beams + beam for row, spans in phrases.items() for beam in range(len(spans))]
@@ -519,8 +520,4 @@ class EncodedBatch:
             return time_by_ctc(texts, *self._ctc_logits, step_seconds, self.tokenizer.end)
         assert self.state is not None
         frames = torch.tensor(seconds).div(model.frame_seconds).long().clamp(min=1)
-        keys = [
-            [layer.key[self.state.order.index(row)] for layer in self.state.memory]
-            for row in range(len(texts))
-        ]
-        return time_by_attention(model, traces(), keys, frames.minimum(self.lengths))
+        return time_by_attention(model, traces(), self.state, frames.minimum(self.lengths))

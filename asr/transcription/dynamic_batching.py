@@ -5,6 +5,7 @@ Other threads read the recordings and detect their speech meanwhile, so a slow f
 
 import asyncio
 import logging
+import math
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -28,13 +29,14 @@ from asr.audio import (
     stream_audio,
 )
 from asr.errors import AudioError
-from asr.transcription.jobs import Chunk, Job, UtteranceJob
+from asr.transcription.jobs import OPENING_SECONDS, Chunk, Job, UtteranceJob
 from asr.transcription.options import Options
 from asr.transcription.recognizer import POOL_SECONDS, Recognizer
 from asr.transcription.shared_calls import SharedCalls
 from asr.transcription.streaming import advance
 from asr.transcription.transcript import Update
 from asr.vad.endpointing import Endpointer
+from asr.workers import on_idle_cores
 
 logger = logging.getLogger(__name__)
 
@@ -88,6 +90,7 @@ class Engine:
             options,
             exact=self.recognizer.exact,
             chunk_seconds=self.batcher.chunk_seconds,
+            opening_seconds=0 if duration >= OPENING_SECONDS else math.inf,
         )
         return duration, self._updates(job)
 
@@ -207,8 +210,10 @@ class Batcher:
 
     def _decode(self, chunks: list[Chunk]) -> list[Update | Exception]:
         """If a batch fails, each chunk is tried alone, so that only the one at fault fails."""
+        # A streaming model's streams keep a core busy with their audio and partial text.
+        spare = self._was_live and self.recognizer.model.network.config.streaming
         try:
-            with self.recognizer.running():
+            with self.recognizer.running(), on_idle_cores(max(1, torch.get_num_threads() - spare)):
                 self.recognizer.decode_with_fallback(chunks)
         except Exception as error:
             if len(chunks) == 1:

@@ -2,10 +2,11 @@
 
 import heapq
 import logging
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, chain, groupby, pairwise
 
 import numpy as np
 
@@ -48,6 +49,9 @@ logger = logging.getLogger(__name__)
 CHUNK_SECONDS = 330
 # Where there is little speech, a chunk ends all the same, as if this share had been speech.
 SPARSE_SHARE = 0.25
+# From this much speech on, it costs little to decode the first window alone, for early text.
+OPENING_SECONDS = 120
+SURE_SHARE = 0.9  # Of its speech in one language, for that text to stand
 BLOCK_SAMPLES = 10 * SAMPLE_RATE
 
 
@@ -59,6 +63,7 @@ class Chunk:
     requests: list[DecodingRequest]
     last: bool
     is_partial: bool = False  # Of an utterance that goes on, so that no fault is worth a retry
+    is_opening: bool = False
     prior: LanguagePrior = field(default_factory=LanguagePrior)
     results: list[DecodingResult] = field(default_factory=list)
 
@@ -224,22 +229,37 @@ class Job(BaseJob):
         exact: bool,
         index: int = 0,
         chunk_seconds: float = CHUNK_SECONDS,
+        opening_seconds: float = math.inf,
         diarization: Diarization | None = None,
     ) -> None:
+        """If it has `opening_seconds` of speech, its first window is a chunk by itself."""
         super().__init__(model, options, index)
         self.exact, self.chunk_seconds = exact, chunk_seconds
         self.is_read = False
-        self._requests = self._plan(source, diarization)
+        self._requests: Iterator[DecodingRequest] = self._plan(source, diarization)
+        self._opening_seconds = opening_seconds
 
     def next_chunk(self) -> Chunk:
         requests, seconds, start = [], 0.0, self.seconds_read
+        opening_seconds, self._opening_seconds = self._opening_seconds, math.inf
         for request in self._requests:
             requests.append(request)
             seconds += request.window.seconds
+            if seconds >= opening_seconds:
+                self._requests = chain(requests[1:], self._requests)
+                return Chunk(self, requests[:1], last=False, is_opening=True)
             if max(seconds, (self.seconds_read - start) * SPARSE_SHARE) >= self.chunk_seconds:
                 return Chunk(self, requests, last=False)
         self.is_read = True
         return Chunk(self, requests, last=True)
+
+    def accept(self, chunk: Chunk) -> Update:
+        """An opening goes back if the rest of the recording could overrule its language."""
+        seconds = chunk.prior.seconds
+        if chunk.is_opening and max(seconds.values(), default=0) < SURE_SHARE * seconds.total():
+            self._requests = chain(chunk.requests, self._requests)
+            return Update(self.index, 0.0)
+        return super().accept(chunk)
 
     def _plan(
         self, source: AudioSource, diarization: Diarization | None

@@ -1,5 +1,6 @@
 """A loaded model, and the way from recordings to transcripts."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager, nullcontext
@@ -24,13 +25,14 @@ from asr.transcription.batching import in_batches
 from asr.transcription.chunking import SHORTEST_SECONDS
 from asr.transcription.decoding import DecodingRequest, DecodingResult, decode
 from asr.transcription.fallback import fall_back
-from asr.transcription.jobs import Chunk, Job
+from asr.transcription.jobs import OPENING_SECONDS, Chunk, Job
 from asr.transcription.languages import split_by_language
 from asr.transcription.live import LiveSession, PartialSeconds
 from asr.transcription.options import Options, resolve_options, shows_options, takes_options
 from asr.transcription.routing import Router
 from asr.transcription.speakers import Diarization
 from asr.transcription.transcript import Segment, Transcript, Update
+from asr.workers import on_idle_cores
 
 # This much speech is gathered before decoding. More makes better batches and takes more memory.
 POOL_SECONDS = {"cpu": 900, "cuda": 3600}
@@ -58,11 +60,10 @@ def load(
         raise AsrError(f"precision must be auto or float32, not {precision!r}")
     device = hardware.choose_device(device)
     may_round = precision == "auto" and not exact
-    dtype = hardware.inference_dtype(device) if may_round else torch.float32
 
     def ready(folder: Path) -> SpeechModel:
         stored = read_model(folder, may_round=may_round and device.type == "cpu")
-        return stored.for_inference(device, dtype, exact=exact)
+        return stored.for_inference(device, may_round=may_round, exact=exact)
 
     def chosen(name: str) -> SpeechModel:
         return replace(ready(find_model(SHORT_NAMES[name])), name=name)
@@ -227,13 +228,19 @@ class Recognizer:
         kind, fill = self.model.device.type, 0.0
         for index, source in enumerate(sources):
             job = Job(
-                self.model, source, options, exact=self.exact, index=index, diarization=diarization
+                self.model,
+                source,
+                options,
+                exact=self.exact,
+                index=index,
+                opening_seconds=math.inf if index else OPENING_SECONDS,
+                diarization=diarization,
             )
             while not job.is_read:
-                with self.running():
+                with self.running(), on_idle_cores():
                     pool.append(chunk := job.next_chunk())
                 fill += chunk.seconds / POOL_SECONDS[kind] if chunk.last else 1 / POOL_CHUNKS[kind]
-                if fill >= 1:
+                if fill >= 1 or chunk.is_opening:
                     yield from self._decoded(pool)
                     pool, fill = [], 0.0
         yield from self._decoded(pool)

@@ -16,6 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from asr.backends.attention import attention_weights
 from asr.families.base import SpeechModel
+from asr.model.state import DecoderState
 from asr.search.alignment import align_ctc, best_path
 from asr.search.beam import Hypothesis
 from asr.text.words import has_letters, split_words
@@ -99,19 +100,19 @@ def time_by_transducer(hypothesis: Hypothesis, frame_seconds: float) -> Timing:
 def time_by_attention(
     model: SpeechModel,
     traces: Sequence[Trace],
-    keys: Sequence[Sequence[Tensor]],
+    state: DecoderState,
     lengths: Tensor,
 ) -> list[Timing]:
-    """`keys` are (heads, frames, head width), for each layer of each utterance."""
     counts = torch.tensor([trace.queries.shape[1] for trace in traces])
-    scores = keys[0][0].new_zeros(
-        len(traces), int(counts.max()), int(lengths.max()), dtype=torch.float
-    )
+    scores = torch.zeros(len(traces), int(counts.max()), int(lengths.max()), device=model.device)
     heads, attention = _alignment_heads(model), []
-    for row, (trace, layers, length) in enumerate(zip(traces, keys, lengths.tolist(), strict=True)):
+    for row, (trace, length) in enumerate(zip(traces, lengths.tolist(), strict=True)):
         queries = trace.queries.unflatten(2, (model.network.config.heads, -1))
         query = torch.stack([queries[layer, :, head] for layer, head in heads])
-        key = torch.stack([layers[layer][head, :length].T for layer, head in heads]).mT
+        keys = (
+            state.memory[layer].head_keys(state.order.index(row), head) for layer, head in heads
+        )
+        key = torch.stack([each[:length].T for each in keys]).mT
         weights = attention_weights(query.float(), key.float())
         attention.append(weights.mean(0))
         scores[row, : query.shape[1], :length] = _standing_out(weights)

@@ -7,6 +7,10 @@ throughput  Seconds of unperturbed audio trained on per second of wall time, wit
             counted in the time of the whole command. Every run starts from an empty folder.
 accuracy    Validation CER after the same number of epochs, by each toolkit's joint beam search.
             Each side resumes from --output, so they can be run apart with --only.
+convergence The whole command's time to ESPnet's best validation CER. ESPnet trains with each of
+            --espnet-settings, and the run with the lowest CER sets the mark. asr, with its
+            defaults, trains afresh for ever more epochs until it is as good. Finished runs are
+            kept in --output. Times are CPU seconds, so give it one thread.
 
 The front ends differ. ESPnet's two subsampling convolutions are as wide as the model, which it
 has no setting for, and ours have 32 channels. Both read 100 frames of 80 mels a second. ESPnet
@@ -20,6 +24,7 @@ ESPnet needs an environment of its own, whose interpreter is --espnet-python:
 
 import argparse
 import json
+import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -37,6 +42,8 @@ OUR_SETTINGS = {"asr": [], "asr-adamw": ["optimizer.kind=adamw", "optimizer.lear
 SIDES = (*OUR_SETTINGS, "espnet")
 SHAPE = {"width": 144, "heads": 4, "feed_forward": 576, "encoder_layers": 6, "decoder_layers": 3}
 BATCH_SECONDS = 60
+ESPNET_LEARNING_RATE = 0.001
+OUR_EPOCHS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
 # Validation is not timed, so a throughput run does next to none.
 THROUGHPUT_VALID_ROWS = 4
 
@@ -48,10 +55,14 @@ class Run:
     side: str
     folder: Path
     options: argparse.Namespace
+    epochs: int
+    batch_seconds: int | None = BATCH_SECONDS  # None is our default.
+    espnet_learning_rate: float = ESPNET_LEARNING_RATE
+    name: str = ""
 
     @property
     def output(self) -> Path:
-        return self.folder / self.side
+        return self.folder / (self.name or self.side)
 
     def train(self) -> Cost:
         return self._execute(self._training_command())
@@ -68,6 +79,11 @@ class Run:
             ]
         )
 
+    def error_rate(self) -> float:
+        rows = self.rows("hypotheses.jsonl")
+        references, hypotheses = ([row[key] for row in rows] for key in ("text", "pred_text"))
+        return 100 * asr.score(references, hypotheses, metric="cer", normalize="none").rate
+
     def rows(self, name: str) -> list[dict]:
         with (self.output / name).open(encoding="utf-8") as lines:
             return [json.loads(line) for line in lines]
@@ -78,16 +94,17 @@ class Run:
         if self.side in OUR_SETTINGS:
             command = [sys.executable, "-m", "asr", "train", "--device", "cpu"]
             command += [f"--set=model.{key}={value}" for key, value in model.items()]
-            command += [f"--set=batch_seconds={BATCH_SECONDS}"]
+            command += [f"--set=batch_seconds={self.batch_seconds}"] * bool(self.batch_seconds)
             command += [f"--set={setting}" for setting in OUR_SETTINGS[self.side]]
         else:
             command = [options.espnet_python, "-m", "scripts.peers.train_espnet"]
-            command += ["--model", json.dumps(model), "--batch-seconds", BATCH_SECONDS]
+            command += ["--model", json.dumps(model), "--batch-seconds", self.batch_seconds]
+            command += ["--learning-rate", self.espnet_learning_rate]
             command += ["--bfloat16"] if options.espnet_bfloat16 else []
         return [
             *command,
             *("--train", self.folder / "train.jsonl", "--valid", self.folder / "valid.jsonl"),
-            *("--output", self.output, "--epochs", options.epochs, "--threads", options.threads),
+            *("--output", self.output, "--epochs", self.epochs, "--threads", options.threads),
         ]
 
     def _execute(self, command: Sequence[object]) -> Cost:
@@ -105,7 +122,7 @@ def compare_throughput(options: argparse.Namespace) -> None:
         with tempfile.TemporaryDirectory() as folder:
             write_manifests(Path(folder), train, valid)
             for side in options.sides:
-                run = Run(side, Path(folder), options)
+                run = Run(side, Path(folder), options, options.epochs)
                 costs[side].append(run.train())
                 rates[side].append(audio_rate(run.rows("log.jsonl")[1:]))
                 print(f"{side}: {rates[side][-1]:.1f} s of audio a second", file=sys.stderr)
@@ -133,15 +150,42 @@ def compare_accuracy(options: argparse.Namespace) -> None:
     write_manifests(folder, read_utterances(options.train), read_utterances(options.valid))
     table = []
     for side in options.sides:
-        run = Run(side, folder, options)
+        run = Run(side, folder, options, options.epochs)
         if not (run.output / "hypotheses.jsonl").exists():
             run.train()
             run.decode()
-        rows = run.rows("hypotheses.jsonl")
-        references, hypotheses = ([row[key] for row in rows] for key in ("text", "pred_text"))
-        errors = asr.score(references, hypotheses, metric="cer", normalize="none")
         epochs = run.rows("log.jsonl")[-1]["epoch"]
-        table.append({"toolkit": side, "epochs": str(epochs), "CER": f"{100 * errors.rate:.2f}"})
+        table.append({"toolkit": side, "epochs": str(epochs), "CER": f"{run.error_rate():.2f}"})
+    print_table(table)
+
+
+def compare_convergence(options: argparse.Namespace) -> None:
+    folder, table = options.output / f"convergence-{options.encoder}", []
+    write_manifests(folder, read_utterances(options.train), read_utterances(options.valid))
+
+    def error_rate_and_seconds(run: Run) -> tuple[float, float]:
+        if not (kept := folder / f"{run.name}.seconds").exists():
+            shutil.rmtree(run.output, ignore_errors=True)  # A resumed run would seem quick.
+            seconds = run.train().cpu_seconds
+            run.decode()
+            kept.write_text(str(seconds))
+        rate, seconds = run.error_rate(), float(kept.read_text())
+        table.append({"run": run.name, "CER": f"{rate:.2f}", "CPU seconds": f"{seconds:.0f}"})
+        return rate, seconds
+
+    theirs = []
+    for settings in options.espnet_settings:
+        epochs, batch, rate = settings.split(",")
+        name = f"espnet-{epochs}-{batch}-{rate}"
+        run = Run("espnet", folder, options, int(epochs), int(batch), float(rate), name)
+        theirs.append(error_rate_and_seconds(run))
+    mark, their_seconds = min(theirs)
+    for epochs in OUR_EPOCHS if "asr" in options.sides else ():
+        run = Run("asr", folder, options, epochs, None, name=f"asr-{epochs}")
+        rate, seconds = error_rate_and_seconds(run)
+        if rate <= mark:
+            print(f"asr reaches ESPnet's best CER {their_seconds / seconds:.1f} times as soon")
+            break
     print_table(table)
 
 
@@ -196,6 +240,12 @@ def parse_arguments() -> argparse.Namespace:
     accuracy.add_argument("--output", type=Path, required=True)
     accuracy.add_argument("--epochs", type=int, default=10)
     accuracy.set_defaults(compare=compare_accuracy)
+    convergence = modes.add_parser("convergence", parents=[shared])
+    convergence.add_argument("--output", type=Path, required=True)
+    convergence.add_argument(
+        "--espnet-settings", nargs="+", required=True, metavar="EPOCHS,BATCH_SECONDS,RATE"
+    )
+    convergence.set_defaults(compare=compare_convergence)
 
     options = parser.parse_args()
     options.sides = (options.only,) if options.only else SIDES

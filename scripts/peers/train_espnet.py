@@ -27,7 +27,6 @@ MELS = 80
 FRAMES_PER_SECOND = 100  # ESPnet's default of 125 would give it a quarter more work than we do.
 SPEEDS = (0.9, 1.0, 1.1)
 CTC_WEIGHT = 0.3
-PEAK_LEARNING_RATE = 0.001  # At 0.002, with wider masks, its CTC loss stalled.
 WARMUP_STEPS = 300
 
 FRONT_END = DefaultFrontend(
@@ -59,6 +58,7 @@ def parse_arguments() -> argparse.Namespace:
     for name in ("epochs", "threads", "batch-seconds"):
         parser.add_argument(f"--{name}", type=int, required=True)
     parser.add_argument("--model", type=json.loads, required=True, help="our `model` table as JSON")
+    parser.add_argument("--learning-rate", type=float, required=True)
     parser.add_argument("--bfloat16", action="store_true")
     parser.add_argument("--decode", action="store_true")
     return parser.parse_args()
@@ -161,7 +161,7 @@ def run_config(options: argparse.Namespace, train: list[dict]) -> dict:
         "scheduler": "piecewiselinearwarmuplr",
         "scheduler_conf": {
             "warmup_steps_list": [0, warmup, steps / 2, steps + 1],
-            "warmup_lr_list": [0.0, PEAK_LEARNING_RATE, PEAK_LEARNING_RATE, 0.0],
+            "warmup_lr_list": [0.0, options.learning_rate, options.learning_rate, 0.0],
         },
         "best_model_criterion": [["valid", "acc", "max"]],
         "keep_nbest_models": 2,

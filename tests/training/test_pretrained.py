@@ -40,7 +40,7 @@ def test_the_features_are_the_hidden_states_of_transformers_and_need_no_publishe
     theirs, folder = waveform_model
     best = asr.train(manifest, tmp_path / "run", settings={**QUICK, "start_from": folder})
     shutil.rmtree(folder)
-    model = read_model(best).for_inference(torch.device("cpu"), torch.float32, exact=True)
+    model = read_model(best).for_inference(torch.device("cpu"), may_round=False, exact=True)
     frames, lengths = model.front_end.extract(clips[:2])
     for row, length, clip in zip(frames, lengths, clips, strict=False):
         expected = theirs(torch.from_numpy(clip)[None], output_hidden_states=True).hidden_states[2]

@@ -117,8 +117,8 @@ class PretrainedFrontEnd(FrontEnd):
         """Those that come next, with no weights."""
         return self.published.empty(self.depth)[2]
 
-    def place(self, device: torch.device, dtype: torch.dtype) -> None:
-        self.frozen.for_inference(device, dtype, exact=True)
+    def place(self, device: torch.device, *, may_round: bool) -> None:
+        self.frozen.for_inference(device, may_round=may_round, exact=True)
 
     def extract(self, clips: Sequence[Samples]) -> tuple[Tensor, Tensor]:
         step = WINDOW_SECONDS * SAMPLE_RATE // self.stretch

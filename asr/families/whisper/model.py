@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from asr import hardware
 from asr.audio import Samples
 from asr.families.base import Features, PaddingMode, SpeechModel
 from asr.families.whisper.padding import SampledSilence, find_sinks, sinks_file
@@ -66,9 +67,10 @@ class WhisperModel(SpeechModel):
             sample = self.silence.sample([len(clip) / self.frame_length for clip in clips], modes)
         return Features(*self.front_end.extract(padded), sample)
 
-    def for_inference(self, device: torch.device, dtype: torch.dtype, *, exact: bool) -> Self:
-        file = None if exact else sinks_file(self.network, dtype)
-        model = super().for_inference(device, dtype, exact=exact)
+    def for_inference(self, device: torch.device, *, may_round: bool, exact: bool) -> Self:
+        dtype = hardware.inference_dtype(device) if may_round else torch.float32
+        file = None if exact else sinks_file(self.network, f"{dtype} {may_round}")
+        model = super().for_inference(device, may_round=may_round, exact=exact)
         if file is None:
             return model
         return replace(model, silence=SampledSilence(self.network.config, find_sinks(model, file)))

@@ -81,9 +81,9 @@ class SampledSilence:
         return positions[is_kept]
 
 
-def sinks_file(network: Network, dtype: torch.dtype) -> Path:
+def sinks_file(network: Network, precision: str) -> Path:
     """Where those of a network are kept. It must still have its plain layers."""
-    digest = hashlib.sha256(f"{METHOD_VERSION} {dtype}".encode())
+    digest = hashlib.sha256(f"{METHOD_VERSION} {precision}".encode())
     for weight in network.parameters():
         digest.update(str(weight.shape).encode())
         digest.update(weight.detach().flatten()[:256].float().cpu().numpy().tobytes())
@@ -113,7 +113,8 @@ def _attention_to_silence(model: SpeechModel) -> NDArray[np.float32]:
     network.decoder(torch.tensor([prompt], device=model.device), state)
     assert state.queries is not None
     weights = [
-        attention_weights(split_heads(queries, 1, network.config.heads)[0], layer.key)
+        attention_weights(query.float(), layer.head_keys(0, head).float())
         for queries, layer in zip(state.queries, state.memory, strict=True)
+        for head, query in enumerate(split_heads(queries, 1, network.config.heads)[0, 0])
     ]
-    return torch.cat(weights).float().mean((0, 1, 2)).cpu().numpy()
+    return torch.cat(weights).mean(0).cpu().numpy()

@@ -1,0 +1,96 @@
+"""Sharing a CPU's threads among tasks.
+
+Threads that share one small operation mostly wait, for each other and for Python, and they wait
+many times as long when another program has taken one of their cores. So work is cut into tasks for
+a few workers where it can be, and an operation is shared only among the cores that are idle.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import cache
+from typing import TypeVar
+
+import psutil
+import torch
+
+from asr.cores import allowed_cores
+from asr.hardware import using_threads
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+# More would mostly wait for Python, which runs one at a time. Further threads join their teams.
+MOST_WORKERS = 4
+LOAD_SECONDS = 0.3  # The system counts busy time in hundredths of a second.
+BUSY_SHARE = 0.35  # A core counts as taken once other programs use this much of it.
+
+
+class Load:
+    """What other programs have lately used of the cores that this process may run on."""
+
+    def __init__(self) -> None:
+        self._last, self._taken = self._reading(), 0
+
+    def idle_cores(self) -> int:
+        if time.monotonic() - self._last[0] >= LOAD_SECONDS:
+            (then, before), self._last = self._last, self._reading()
+            now, after = self._last
+            self._taken = max(0, int((after - before) / (now - then) + 1 - BUSY_SHARE))
+        return max(1, len(allowed_cores()) - self._taken)
+
+    @staticmethod
+    def _reading() -> tuple[float, float]:
+        """The time, and the seconds that other programs have had so far."""
+        allowed, by_core = allowed_cores(), enumerate(psutil.cpu_times(percpu=True))
+        busy = sum(each.user + each.system for core, each in by_core if core in allowed)
+        return time.monotonic(), busy - time.process_time()
+
+
+_load = Load()
+
+
+@contextmanager
+def on_idle_cores(most_threads: int | None = None) -> Iterator[None]:
+    """Run the block on no more of torch's threads than other programs leave cores for."""
+    threads = torch.get_num_threads()
+    with using_threads(min(threads, most_threads or threads, _load.idle_cores())):
+        yield
+
+
+def worker_count(device: torch.device) -> int:
+    """It ignores the load, so that work is always cut up in the same way."""
+    return min(torch.get_num_threads(), MOST_WORKERS) if device.type == "cpu" else 1
+
+
+def run_all(work: Callable[[Task], Result], tasks: Sequence[Task], workers: int) -> list[Result]:
+    """The results in order. Each worker takes the next task when it is free."""
+    if workers == 1:
+        with on_idle_cores():
+            return list(map(work, tasks))
+    threads = min(torch.get_num_threads(), _load.idle_cores())
+    pool = _pool(os.getpid(), workers, max(threads, workers))
+    futures = [pool.submit(work, task) for task in tasks]
+    try:
+        return [future.result() for future in futures]
+    finally:  # After an error or Ctrl-C, only the tasks under way are finished.
+        wait([future for future in futures if not future.cancel()])
+
+
+@cache
+def _pool(process: int, workers: int, threads: int) -> ThreadPoolExecutor:
+    """Threads that last keep their compiled kernels. They do not survive a fork."""
+    pool, all_started = ThreadPoolExecutor(workers, "asr-worker"), threading.Barrier(workers)
+    own_threads = torch.get_num_threads()
+
+    def set_up(worker: int) -> None:
+        torch.get_num_threads()  # A thread's first call would otherwise undo the next line.
+        torch.set_num_threads((threads + worker) // workers)
+        all_started.wait()
+
+    list(pool.map(set_up, range(workers)))
+    torch.set_num_threads(own_threads)  # New threads start with the last number that any has set.
+    return pool
