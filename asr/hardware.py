@@ -106,10 +106,13 @@ def tune_process(*, training: bool = False, threads: int | None = None) -> None:
         # By default glibc hands each large tensor back to the kernel, and the next one then
         # page-faults its way in again. Keep freed memory for reuse instead.
         mallopt = ctypes.CDLL(None).mallopt
-        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
+        trim_threshold, top_pad, mmap_threshold, arena_max = -1, -2, -3, -8
         mallopt(trim_threshold, 1 << 30)
         mallopt(mmap_threshold, 32 << 20)
-        mallopt(arena_max, 1)  # The heaps of other threads would heed neither.
+        if training:  # Workers would queue for one heap. Their own are kept if this much is spare.
+            mallopt(top_pad, 64 << 20)
+        else:  # Threads then reuse what the others have freed.
+            mallopt(arena_max, 1)
 
 
 def has_bfloat16(device: torch.device) -> bool:

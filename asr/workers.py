@@ -61,23 +61,28 @@ def on_idle_cores(most_threads: int | None = None) -> Iterator[None]:
         yield
 
 
-def worker_count(device: torch.device) -> int:
-    """It ignores the load, so that work is always cut up in the same way."""
-    return min(torch.get_num_threads(), MOST_WORKERS) if device.type == "cpu" else 1
+class Workers:
+    """At most so many, among which the calling thread's count of torch's threads is shared out.
 
+    Their number ignores the load, so that work is always cut up in the same way.
+    """
 
-def run_all(work: Callable[[Task], Result], tasks: Sequence[Task], workers: int) -> list[Result]:
-    """The results in order. Each worker takes the next task when it is free."""
-    if workers == 1:
-        with on_idle_cores():
-            return list(map(work, tasks))
-    threads = min(torch.get_num_threads(), _load.idle_cores())
-    pool = _pool(os.getpid(), workers, max(threads, workers))
-    futures = [pool.submit(work, task) for task in tasks]
-    try:
-        return [future.result() for future in futures]
-    finally:  # After an error or Ctrl-C, only the tasks under way are finished.
-        wait([future for future in futures if not future.cancel()])
+    def __init__(self, device: torch.device, most: int) -> None:
+        self.threads = torch.get_num_threads()
+        self.count = max(1, min(most, self.threads, MOST_WORKERS)) if device.type == "cpu" else 1
+
+    def map(self, work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+        """The results in order. Each worker takes the next task when it is free."""
+        if self.count == 1:
+            with on_idle_cores():
+                return list(map(work, tasks))
+        threads = max(self.count, min(self.threads, _load.idle_cores()))
+        pool = _pool(os.getpid(), self.count, threads)
+        futures = [pool.submit(work, task) for task in tasks]
+        try:
+            return [future.result() for future in futures]
+        finally:  # After an error or Ctrl-C, only the tasks under way are finished.
+            wait([future for future in futures if not future.cancel()])
 
 
 @cache

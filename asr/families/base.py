@@ -22,7 +22,7 @@ from asr.model.sublayers import fold_norms
 from asr.text.chinese import Script
 from asr.text.ngram import NgramModel
 from asr.text.tokenizer import Task, Tokenizer
-from asr.workers import run_all, worker_count
+from asr.workers import Workers
 
 if TYPE_CHECKING:
     from asr.families.training import FineTuning, ModelSettings
@@ -186,8 +186,7 @@ class SpeechModel:
 
         most = ENCODER_FRAMES[self.device.type]
         tasks = list(_micro_batches(counts.tolist(), most if config.is_narrow else most // 4, most))
-        workers = min(worker_count(self.device), len(tasks) // TASKS_FOR_A_WORKER)
-        run_all(encode_rows, tasks, max(1, workers))
+        Workers(self.device, len(tasks) // TASKS_FOR_A_WORKER).map(encode_rows, tasks)
         return Encoded(counts, state, output)
 
     def for_inference(self, device: torch.device, *, may_round: bool, exact: bool) -> Self:

@@ -5,6 +5,8 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
+from asr.model.randomness import generator
+
 POOL_SIZE = 1 << 22
 
 
@@ -18,9 +20,12 @@ class Dropout(nn.Dropout):
         if not self.training or self.p == 0:
             return input
         size = input.numel()
-        if not input.is_cpu or size > POOL_SIZE // 2:
+        if not input.is_cpu:
             return super().forward(input)
-        start = int(torch.randint(POOL_SIZE - size, ()))
+        if size > POOL_SIZE // 2:
+            kept = torch.empty_like(input).bernoulli_(1 - self.p, generator=generator())
+            return input * kept.div_(1 - self.p)
+        start = int(torch.randint(POOL_SIZE - size, (), generator=generator()))
         return input * _mask_pool(self.p, input.dtype)[start : start + size].view(input.shape)
 
 

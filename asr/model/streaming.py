@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from asr.model.config import ModelConfig
+from asr.model.randomness import generator
 
 # A chunk attends to itself and to this many frames before it, which bounds the cache.
 LEFT_FRAMES = 64
@@ -18,9 +19,9 @@ HIDDEN = -1e4
 
 def random_chunk_frames() -> int:
     """Dynamic chunk training (Zhang et al., 2020). 0 is the whole clip."""
-    if torch.rand(()) < FULL_CONTEXT_SHARE:
+    if torch.rand((), generator=generator()) < FULL_CONTEXT_SHARE:
         return 0
-    return int(torch.randint(CHUNK_FRAMES.start, CHUNK_FRAMES.stop, ()))
+    return int(torch.randint(CHUNK_FRAMES.start, CHUNK_FRAMES.stop, (), generator=generator()))
 
 
 def chunk_bias(frames: Tensor, chunk_frames: int) -> Tensor:

@@ -4,6 +4,7 @@ A token-and-duration transducer (Xu et al., 2023) also says how many frames to m
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -87,4 +88,5 @@ class Transducer(nn.Module):
         per_frame = tokens.numel() * max(self.vocabulary_size, self.config.width)
         step = max(1, JOINT_ELEMENTS[encoded.device.type] // per_frame)
         parts = self.frame_projection(encoded).split(step, dim=1)
-        return torch.cat([checkpoint(scores, part, use_reentrant=False) for part in parts], dim=1)
+        again = partial(checkpoint, scores, use_reentrant=False, preserve_rng_state=False)
+        return torch.cat(list(map(again, parts)), dim=1)

@@ -20,6 +20,7 @@ from asr.corpus.manifest import Utterance
 from asr.corpus.readers.recordings import Recordings
 from asr.errors import AsrError, AudioError
 from asr.features import FRAMES_PER_SECOND, HOP_LENGTH, POWER_FLOOR, mel_corners_hz
+from asr.model.randomness import generator
 from asr.training.config import AugmentationConfig
 
 logger = logging.getLogger(__name__)
@@ -70,7 +71,7 @@ def mask(features: Tensor, lengths: Tensor, config: AugmentationConfig, stride: 
         widest=config.frequency_mask_mels,
     )
     expected = lengths * (stride * config.time_masks_per_second / FRAMES_PER_SECOND)
-    counts = (expected + torch.rand(batch)).long()
+    counts = (expected + torch.rand(batch, generator=generator())).long()
     spans = _outside_spans(frames, lengths, counts, config.time_mask_frames // stride)
     bands, spans = (kept.to(features.device, non_blocking=True) for kept in (bands, spans))
     return (features * bands[:, None] if config.frequency_masks else features) * spans[:, :, None]
@@ -80,9 +81,10 @@ def _outside_spans(size: int, extents: Tensor, counts: Tensor, widest: int) -> T
     """(batch, size) of ones, with `counts` random spans of zeros within each row's extent."""
     shape = len(counts), int(counts.max())
     # A span never hides more than a fifth of a short clip, which could be all of a word.
-    widths = (torch.rand(shape) * (extents[:, None] // 5).clamp(max=widest).add(1)).long()
+    sizes, places = (torch.rand(shape, generator=generator()) for _ in range(2))
+    widths = (sizes * (extents[:, None] // 5).clamp(max=widest).add(1)).long()
     widths *= torch.arange(shape[1]) < counts[:, None]
-    starts = (torch.rand(shape) * (extents[:, None] - widths + 1)).long()
+    starts = (places * (extents[:, None] - widths + 1)).long()
     edges = torch.zeros(len(counts), size + 1)
     edges.scatter_add_(1, starts, torch.ones(shape))
     edges.scatter_add_(1, starts + widths, -torch.ones(shape))

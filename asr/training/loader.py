@@ -18,6 +18,7 @@ from asr.cores import available_cores
 from asr.corpus.batching import (
     SILENCE,
     Batch,
+    Indices,
     Target,
     group_by_length,
     make_batch,
@@ -48,6 +49,18 @@ class Step(NamedTuple):
     micro_batches: list[list[Example]]
 
 
+class Split(NamedTuple):
+    """How a rank's shard of a step is cut into micro-batches."""
+
+    seconds: float  # Of the audio that fits in memory at once
+    workers: int = 1
+
+    def parts(self, frames: Indices) -> list[Indices]:
+        budget = self.seconds * FRAMES_PER_SECOND / self.workers
+        shares = (np.arange(worker, len(frames), self.workers) for worker in range(self.workers))
+        return [own[part] for own in shares for part in group_by_length(frames[own], budget)]
+
+
 class LoadedStep(NamedTuple):
     step: Step
     batches: list[Batch]
@@ -70,10 +83,10 @@ class TrainingSet(Dataset[LoadedStep]):
         self.frames = (self.seconds * FRAMES_PER_SECOND).astype(np.int64)
 
     def steps(
-        self, epoch: int, first_step: int, group: ProcessGroup, micro_batch_seconds: float
+        self, epoch: int, first_step: int, group: ProcessGroup, split: Split
     ) -> Generator[LoadedStep, None, None]:
         """All steps from this one on. Close it, as nothing else stops its worker processes."""
-        plans = (self._plan(each, group, micro_batch_seconds) for each in itertools.count(epoch))
+        plans = (self._plan(each, group, split) for each in itertools.count(epoch))
         loader = DataLoader(
             self,
             batch_size=None,
@@ -128,7 +141,7 @@ class TrainingSet(Dataset[LoadedStep]):
             clip[start : start + frames] = perturbed[: example.frames - start]
         return self.noise.added_to(clip, seed=(self.config.seed, epoch, example.placements[0].row))
 
-    def _plan(self, epoch: int, group: ProcessGroup, micro_batch_seconds: float) -> Iterator[Step]:
+    def _plan(self, epoch: int, group: ProcessGroup, split: Split) -> Iterator[Step]:
         config = self.config
         assert config.batch_seconds is not None
         random = np.random.default_rng([config.seed, epoch])
@@ -141,8 +154,7 @@ class TrainingSet(Dataset[LoadedStep]):
         for number, batch in enumerate(random.permutation(len(batches))):
             chosen = shuffled[batches[batch]]
             examples = list(map(example, chosen.tolist()))
-            shard, budget = examples[group.shard], micro_batch_seconds * FRAMES_PER_SECOND
-            parts = group_by_length(frames[chosen[group.shard]], budget)
+            shard, parts = examples[group.shard], split.parts(frames[chosen[group.shard]])
             micro_batches = [[shard[row] for row in part] for part in parts]
             rows = [placement.row for each in examples for placement in each.placements]
             seconds, count = float(self.seconds[rows].sum()), int(tokens[chosen].sum())

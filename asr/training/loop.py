@@ -14,18 +14,21 @@ import torch
 from torch import Tensor
 
 from asr import hardware
+from asr.corpus.batching import Batch
 from asr.errors import AsrError
 from asr.families.base import SpeechModel
 from asr.model.lora import adapters
 from asr.model.network import Network
+from asr.model.randomness import own_generator
 from asr.training.distributed import ProcessGroup, accumulating
-from asr.training.loader import LoadedStep, Step, TrainingSet, idle_batch
+from asr.training.loader import LoadedStep, Split, Step, TrainingSet, idle_batch
 from asr.training.loss import joint_loss
 from asr.training.memory import fit_micro_batch_seconds
 from asr.training.optimizer import Optimizer, scheduled_rate
 from asr.training.progress import Display, EpochTotals, Progress, Schedule
 from asr.training.run_folder import RunFolder
 from asr.training.validation import ValidationSet, validate
+from asr.workers import Workers, on_idle_cores
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +36,8 @@ SAVE_SECONDS = 300
 # Losses are read back in runs of this many steps, since reading one waits for the GPU.
 PENDING_STEPS = 20
 MOST_SKIPS_IN_A_ROW = 10
+# A CPU's workers each take at least this much of a step, and keep a gradient of their own.
+WORKER_SECONDS, WORKER_WEIGHTS = 10, 40_000_000
 
 
 class TrainingStopped(AsrError):
@@ -56,6 +61,9 @@ class Trainer:
         model.network.to(group.device, dtype if config.lora_rank else torch.float32).train()
         self.averaged = replace(model, network=_twin(model.network, bool(config.lora_rank)))
         self.optimizer = Optimizer(model.network, config.optimizer)
+        is_small = model.network.config.is_narrow and len(self.optimizer.weights) < WORKER_WEIGHTS
+        shares = int((config.batch_seconds or 0) // WORKER_SECONDS)
+        self.workers = Workers(group.device, shares if is_small and group.world_size == 1 else 1)
         model.network.to(dtype)
         self.micro_batch_seconds = config.micro_batch_seconds or fit_micro_batch_seconds(
             model, data, group.device
@@ -68,11 +76,12 @@ class Trainer:
     def run(self, progress: Progress, schedule: Schedule, display: Display) -> None:
         self.progress = progress
         self._save()
-        steps = self.data.steps(
-            progress.epoch, progress.step_in_epoch, self.group, self.micro_batch_seconds
-        )
+        split = Split(self.micro_batch_seconds, self.workers.count)
+        steps = self.data.steps(progress.epoch, progress.step_in_epoch, self.group, split)
+        # Beside workers, a second thread of this one's would only take a core from them.
+        own_threads = hardware.using_threads(1 if self.workers.count > 1 else None)
         stepped_at = time.monotonic()
-        with closing(steps), stop_requests() as stop_requested:
+        with own_threads, closing(steps), stop_requests() as stop_requested:
             for loaded in steps:
                 step = loaded.step
                 before = step.epoch - 1 + step.number / step.steps_in_epoch
@@ -111,24 +120,50 @@ class Trainer:
             logger.error(f"{message}; left out")
             self.reported.add(message)
         # Seeding each step afresh leaves no generator's state to save.
-        seed_generators(hash((self.config.seed, progress.steps, group.rank)), group.device)
+        seed_generators(seed := hash((self.config.seed, progress.steps, group.rank)), group.device)
         # Gradients are averaged over the ranks, and the loss is a mean over the tokens of all.
         scale, batches = group.world_size / step.tokens, loaded.batches
         if not batches:
             # An empty shard adds nothing. One of which nothing can be read spoils the step.
             scale = math.nan if loaded.unreadable else 0.0
             batches = [idle_batch(self.model.front_end.size)]
-        total = torch.zeros((), device=group.device)
-        for batch in batches:
-            with accumulating(self.network, last=batch is batches[-1]):
-                placed = batch.to(group.device)
-                loss = scale * joint_loss(self.network, self.model.front_end, placed, self.config)
-                loss.backward()
-            total += loss.detach()
-        norm = self.optimizer.step(rate)
+        if self.workers.count > 1:
+            total = self._backward_on_workers(batches, scale, seed)
+        else:
+            with on_idle_cores():
+                total = self._backward(batches, scale)
+        norm = self.optimizer.step(rate, self.workers)
         self.pending_losses.append((step, torch.where(norm.isfinite(), total, torch.nan)))
         progress.steps += 1
         progress.step_in_epoch += 1
+
+    def _backward(self, batches: list[Batch], scale: float) -> Tensor:
+        """Give the optimizer the gradient of the loss, and return the loss."""
+        total = torch.zeros((), device=self.group.device)
+        for batch in batches:
+            with accumulating(self.network, last=batch is batches[-1]):
+                (loss := scale * self._loss(batch)).backward()
+            total += loss.detach()
+        self.optimizer.take_gradient()
+        return total
+
+    def _backward_on_workers(self, batches: list[Batch], scale: float, seed: int) -> Tensor:
+        """The same, whichever worker takes a micro-batch and whenever it finishes."""
+
+        def backward(index: int) -> tuple[Tensor, Tensor]:
+            with own_generator(hash((seed, index))):
+                loss = scale * self._loss(batches[index])
+                return loss.detach(), self.optimizer.gradient_of(loss)
+
+        losses, gradients = zip(*self.workers.map(backward, range(len(batches))), strict=True)
+        self.optimizer.gradient.copy_(gradients[0])
+        for gradient in gradients[1:]:
+            self.optimizer.gradient += gradient
+        return torch.stack(losses).sum()
+
+    def _loss(self, batch: Batch) -> Tensor:
+        placed = batch.to(self.group.device)
+        return joint_loss(self.network, self.model.front_end, placed, self.config)
 
     def _read_losses(self) -> None:
         steps, losses = zip(*self.pending_losses, strict=True)
@@ -158,7 +193,8 @@ class Trainer:
         progress, totals = self.progress, self.progress.totals
         average = self.optimizer.by_name(self.optimizer.state["average"])
         self.averaged.network.load_state_dict(average, strict=False)
-        result = validate(self.averaged, self.valid, self.group, progress.epoch)
+        with hardware.using_threads(self.workers.threads), on_idle_cores():
+            result = validate(self.averaged, self.valid, self.group, progress.epoch)
         progress.log.append(
             {
                 "epoch": progress.epoch,

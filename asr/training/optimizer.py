@@ -15,6 +15,7 @@ from asr.model.network import Network
 from asr.model.power_norm import STATISTICS, updated_statistics
 from asr.model.subsampling import PRETRAINED_BLOCKS
 from asr.training.config import OptimizerConfig
+from asr.workers import Workers
 
 # Muon suits maps between hidden vectors, and not embeddings, output layers or per-channel filters.
 MUON_WEIGHTS = r"subsampling\.(second|projection)|blocks\.(?!.*depthwise)"
@@ -36,6 +37,13 @@ class Group(NamedTuple):
     @property
     def span(self) -> slice:
         return slice(self.start, self.start + self.size)
+
+    def split(self, most: int) -> list["Group"]:
+        """Each with whole matrices. AdamW's is too little work to be worth splitting."""
+        each = math.prod(self.shape) if self.shape else self.size
+        step = math.ceil(self.size / each / most) * each
+        starts = range(self.start, self.span.stop, step)
+        return [self._replace(start=at, size=min(step, self.span.stop - at)) for at in starts]
 
 
 class Optimizer:
@@ -74,25 +82,39 @@ class Optimizer:
         self._copy_to_network()
 
     @torch.no_grad()
-    def step(self, learning_rate: float) -> Tensor:
-        """Apply and clear the gradients, and return their norm. If it is not finite, skip them."""
+    def take_gradient(self) -> None:
+        """From the parameters, which are left without one."""
         parameters = self.parameters.values()
         copy_all(self._gradient_views, [weight.grad for weight in parameters])  # type: ignore[misc]
         for weight in parameters:
             weight.grad = None
+
+    def gradient_of(self, loss: Tensor) -> Tensor:
+        """Laid out as `gradient` is. It changes nothing, so several threads may ask at once."""
+        parts = torch.autograd.grad(loss, list(self.parameters.values()))
+        return torch.cat([part.flatten() for part in parts])
+
+    @torch.no_grad()
+    def step(self, learning_rate: float, workers: Workers) -> Tensor:
+        """Apply `gradient`, and return its norm. If that is not finite, nothing changes."""
         gradient = self.gradient[: self.learned_size]
         norm = gradient.dot(gradient).sqrt()
         finite = norm.isfinite().float()
-        gradient.mul_((self.config.clip_norm / norm).clamp(max=1)).nan_to_num_(0, 0, 0)
-        for group in self.groups:
+        clipping = (self.config.clip_norm / norm).clamp(max=1)
+        span = 1 + self.config.averaging * (self.state["updates"] + finite)
+
+        def update(group: Group) -> None:
             if group.is_statistics:
                 self._track(group, finite)
             else:
-                update = self._muon if group.shape else self._adamw
-                update(group, learning_rate * group.rate, finite)
+                self.gradient[group.span].mul_(clipping).nan_to_num_(0, 0, 0)
+                method = self._muon if group.shape else self._adamw
+                method(group, learning_rate * group.rate, finite)
+            self.state["average"][group.span].lerp_(self.weights[group.span], finite / span)
+
+        parts = [part for group in self.groups for part in group.split(workers.count)]
+        workers.map(update, sorted(parts, key=lambda part: -part.size))
         self.state["updates"] += finite
-        span = 1 + self.config.averaging * self.state["updates"]
-        self.state["average"].lerp_(self.weights, finite / span)
         self._copy_to_network()
         return norm
 

@@ -26,7 +26,7 @@ BATCH_ROWS = {"cpu": 640, "cuda": 2560}
 # A CPU reads the padding of a batch's memory at every step, and the weights once for all its rows.
 CPU_LEAST_FILL, NARROW_LEAST_FILL = 0.7, 0.2
 CPU_FEWEST_WINDOWS = 8
-NARROW_TEAM_REQUESTS = 6  # Fewer gain next to nothing from a second thread.
+NARROW_TEAM_REQUESTS = 4  # Fewer gain next to nothing from a second thread.
 
 Result = TypeVar("Result")
 Work = Callable[[SpeechModel, list[DecodingRequest], Options], list[Result]]

@@ -6,11 +6,14 @@ import torch.nn.functional as F
 
 import asr
 from asr import hardware
-from asr.backends import attention, cuda, linears, training
+from asr.backends import attention, cuda, int8, linears, training
 
 OPERATORS = [
     (torch.ops.mkldnn, "_linear_pointwise"),
     (torch.ops.onednn, "qlinear_pointwise"),
+    (torch.ops.quantized, "linear_prepack"),
+    (torch.ops.quantized, "linear_dynamic_fp16"),
+    (torch.ops.quantized, "embedding_bag_byte_prepack"),
     (torch, "_weight_int8pack_mm"),
     (torch, "_foreach_copy_"),
     (torch, "embedding_bag"),
@@ -21,6 +24,7 @@ OPERATORS = [
 @pytest.fixture
 def break_operators(monkeypatch):
     probes = linears.works, attention._works, training._has_foreach_copy
+    probes += int8.best_product, int8.weight_steps, attention.can_round_memory
 
     def install(replacement=None):
         for owner, name in OPERATORS:
@@ -52,13 +56,17 @@ def test_tensors_are_copied_without_the_private_operator(break_operators):
     assert [target.tolist() for target in targets] == [[1, 2], [3]]
 
 
-@pytest.mark.skipif(not hardware.has_bfloat16(torch.device("cpu")), reason="needs bfloat16")
+@pytest.mark.skipif("AVX" not in torch.backends.cpu.get_cpu_capability(), reason="is for x86")
 def test_this_torch_passes_every_probe():
     """Were one to fail unnoticed, only the speed would show it."""
-    wide = linears.Int8Linear, linears.OutputInt8Linear, linears.StepLinear, linears.PackedLinear
-    assert all(linears.works(kind, torch.bfloat16) for kind in wide)
-    assert linears.works(linears.NarrowLinear, torch.float32)
-    assert attention._works(attention._attend_once) and attention._works(attention._attend_by_head)
+    kinds = linears.Int8Linear, linears.OutputInt8Linear
+    assert all(linears.works(kind, torch.float32) for kind in (*kinds, linears.HalfLinear))
+    assert int8.best_product() is int8.OneDnnProduct and int8._is_usable(int8.FbgemmProduct)
+    if hardware.has_bfloat16(torch.device("cpu")):
+        kinds += linears.StepLinear, linears.PackedLinear
+        assert all(linears.works(kind, torch.bfloat16) for kind in kinds)
+        assert attention._works(attention._attend_by_head)
+    assert attention._works(attention._attend_by_bags) and attention.can_round_memory()
 
 
 @pytest.mark.parametrize("precision", ["tf32", "ieee"])

@@ -5,6 +5,12 @@ import torch
 
 from asr.training.config import OptimizerConfig
 from asr.training.optimizer import Optimizer, orthogonalized
+from asr.workers import Workers
+
+
+def step(optimizer):
+    optimizer.take_gradient()
+    return optimizer.step(0.01, Workers(torch.device("cpu"), most=1))
 
 
 def give_gradients(network, seed):
@@ -37,7 +43,7 @@ def test_updates_equal_those_of_torchs_optimizers(random_network, kind, monkeypa
         oracles.append(torch.optim.Muon(list(matrices), 0.01, 0.1, adjust_lr_fn="match_rms_adamw"))
     for seed in range(3):
         give_gradients(ours, seed)
-        optimizer.step(0.01)
+        step(optimizer)
         give_gradients(theirs, seed)
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 1.0)
         for oracle in oracles:
@@ -56,11 +62,11 @@ def test_a_step_that_is_not_finite_changes_nothing(random_network, kind, poison)
     network = random_network().requires_grad_()
     optimizer = Optimizer(network, OptimizerConfig(kind=kind))
     give_gradients(network, 0)
-    optimizer.step(0.01)
+    step(optimizer)
     before = copy.deepcopy(optimizer.state)
     give_gradients(network, 1)
     network.ctc_head.projection.bias.grad[0] = poison
-    assert not optimizer.step(0.01).isfinite()
+    assert not step(optimizer).isfinite()
     torch.testing.assert_close(optimizer.state, before, atol=0, rtol=0)
 
 
@@ -82,6 +88,6 @@ def test_the_average_trails_the_weights(random_network):
     start = optimizer.weights.clone()
     for _ in range(40):
         give_gradients(network, 0)
-        optimizer.step(0.01)
+        step(optimizer)
     share = (optimizer.state["average"] - start).norm() / (optimizer.weights - start).norm()
     assert share == pytest.approx(1 / 1.2, abs=0.02)

@@ -7,7 +7,6 @@ import torch
 import transformers
 
 import asr
-from asr import hardware
 from asr.audio import read_audio
 from asr.backends.linears import Int8Linear
 from asr.families.hub import find_model
@@ -131,7 +130,7 @@ def test_a_folder_of_another_kind_of_model_is_refused(tmp_path):
 @pytest.mark.slow
 def test_whisper_smalls_fast_path_writes_and_times_as_its_exact_path_does(samples, clips):
     model = asr.load("small")
-    if hardware.has_bfloat16(model.model.device) and model.model.device.type == "cpu":
+    if model.model.device.type == "cpu":
         assert isinstance(model.model.network.decoder.output, Int8Linear)
     fast = model.transcribe_all(clips, word_timestamps=True)
     assert asr.score([row.text for row in samples], [own.text for own in fast]).rate < 0.02
