@@ -29,6 +29,11 @@ def available_processes() -> int:
     return min(cores, WINDOWS_PROCESSES) if sys.platform == "win32" else cores
 
 
+def is_under_torchrun() -> bool:
+    """Whether this is one of several processes that were started for one job."""
+    return int(os.environ.get("WORLD_SIZE", 1)) > 1
+
+
 def _quotas() -> Iterator[int]:
     """The CPU quotas, in cores, of this process's control group and of those above it."""
     for folder in _cgroup_folders():

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from asr.config import PositiveCount
+from asr.hardware import NON_BLOCKING
 
 NYQUIST_HZ = 8000
 WINDOW_LENGTH = 400
@@ -206,7 +207,7 @@ class Waveform(FrontEnd):
 
 def real_frames(frames: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     """How many each clip has, (batch, 1, 1), and which they are, (batch, frames, 1)."""
-    counts = lengths.to(frames.device, non_blocking=True)[:, None, None]
+    counts = lengths.to(frames.device, non_blocking=NON_BLOCKING)[:, None, None]
     return counts, torch.arange(frames.shape[1], device=frames.device)[:, None] < counts
 
 

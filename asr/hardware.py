@@ -17,6 +17,8 @@ from asr.errors import AsrError
 logger = logging.getLogger(__name__)
 
 _FIRST_PROCESS = os.getpid()
+# A copy to CUDA need not be waited for. One to Apple's GPU may read its source after it is freed.
+NON_BLOCKING = not torch.backends.mps.is_built()
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
@@ -28,8 +30,12 @@ def choose_device(name: str | torch.device | None) -> torch.device:
             logger.warning(f"Warning: using the CPU, since {problem}")
         return torch.device("cpu" if problem else "cuda")
     kind, _, index = str(name).partition(":")
+    if str(name) == "mps" and not torch.backends.mps.is_available():
+        raise AsrError("device mps is not present: it needs a Mac with Apple silicon")
+    if str(name) == "mps":
+        return torch.device("mps")
     if kind not in ("cpu", "cuda") or not (index or "0").isdecimal():
-        raise AsrError(f"device must be cpu, cuda or cuda:N, not {str(name)!r}")
+        raise AsrError(f"device must be cpu, cuda, cuda:N or mps, not {str(name)!r}")
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
         raise AsrError(f"device {name} is not present: torch sees {torch.cuda.device_count()} GPUs")
     device = torch.device(kind, int(index)) if index else torch.device(kind)
@@ -119,7 +125,7 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether the device has bfloat16 instructions. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    allowed = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    allowed = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512"
     return allowed and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
@@ -129,10 +135,17 @@ def training_dtype(device: torch.device) -> torch.dtype:
 
 def inference_dtype(device: torch.device) -> torch.dtype:
     """With no gradients to underflow, float16 is the more precise half, and every GPU has it."""
-    return torch.float16 if device.type == "cuda" else training_dtype(device)
+    return training_dtype(device) if device.type == "cpu" else torch.float16
+
+
+def in_float64(tensor: torch.Tensor) -> torch.Tensor:
+    """On the CPU if it was on Apple's GPU, which has no such type."""
+    return (tensor.cpu() if tensor.is_mps else tensor).double()
 
 
 def free_gpu_bytes(device: torch.device) -> int:
     """With what torch holds for reuse."""
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
     unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + unused

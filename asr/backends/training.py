@@ -27,6 +27,9 @@ def summed_ctc_loss(
 
     A clip with no room for its text has infinite loss, and counts as none.
     """
+    if log_probs.is_mps:  # torch has no kernel for it there.
+        loss_on_cpu = _plain_ctc_loss(log_probs.cpu(), labels.cpu(), frame_counts, label_counts)
+        return loss_on_cpu.to(log_probs.device)
     fits_cudnn = log_probs.is_cuda and label_counts.max() <= CUDNN_LONGEST_TEXT
     loss = _cudnn_ctc_loss if fits_cudnn and _has_cudnn_ctc(log_probs.device) else _plain_ctc_loss
     return loss(log_probs, labels, frame_counts, label_counts)

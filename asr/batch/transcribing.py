@@ -1,7 +1,8 @@
 """Transcribing files and folders into an output folder."""
 
+import logging
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from asr.batch.inputs import Inputs
@@ -16,6 +17,7 @@ from asr.batch.run import (
     extensions_of,
     warn_of_missing,
 )
+from asr.errors import AsrError
 from asr.formats.plain import paragraphs
 from asr.transcription.transcript import Segment, Update
 
@@ -27,6 +29,7 @@ def transcribe_files(
     *,
     formats: str | Iterable[str] = "txt",
     overwrite: bool = False,
+    distributed: bool = False,
     progress: ProgressCallback = lambda _: None,
     **options: Any,
 ) -> list[FileResult]:
@@ -37,6 +40,7 @@ def transcribe_files(
     output_dir: None prints to standard output.
     formats: Names as for `asr.render`, or "all".
     overwrite: Do finished files again, and replace files that were edited or are not ours.
+    distributed: Share the inputs among the processes of `torchrun`, which must all make this call.
     options: Those of `Recognizer.transcribe` and, with a model's name, those of `asr.load`.
 
     An input that fails does not stop the others: its error is logged, and is in its result.
@@ -44,9 +48,39 @@ def transcribe_files(
     extensions = extensions_of(formats)
     run = Run(options.get("task") or "transcribe", model, options, output_dir, overwrite)
     with Inputs() as found:
-        if targets := run.unfinished(run.gather(found, inputs, extensions)):
+
+        def plan() -> list[Target]:
+            return run.unfinished(run.gather(found, inputs, extensions))
+
+        if distributed:
+            _transcribe_shard(run, plan, progress)
+        elif targets := plan():
             _transcribe(run, targets, progress)
     return run.results
+
+
+def _transcribe_shard(
+    run: Run, plan: Callable[[], list[Target]], progress: ProgressCallback
+) -> None:
+    """No rank writes until all have found the same work, or returns until all have done it."""
+    from asr.distributed import process_group
+
+    if run.folder is None:
+        raise AsrError("several processes cannot share standard output; give --output-dir")
+    with process_group(run.options.get("device")) as group:
+        with group.main_logs(logging.CRITICAL):
+            targets = plan()
+        work = [(str(target.source), target.extensions) for target in targets]
+        if any(other != work for other in group.all_gather(work)):
+            raise AsrError(
+                f"{run.folder.path}: the processes found different work to do; the inputs and this "
+                "folder must be the same on all of their machines"
+            )
+        if own := targets[group.shard]:
+            _transcribe(run, own, progress if group.is_main else lambda _: None)
+        for rank, results in enumerate(group.all_gather([target.result for target in own])):
+            for target, result in zip(targets[rank :: group.world_size], results, strict=True):
+                target.result.written, target.result.error = result.written, result.error
 
 
 def _transcribe(run: Run, targets: Sequence[Target], progress: ProgressCallback) -> None:

@@ -1,5 +1,6 @@
 """`asr evaluate`"""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import click
 from asr.cli.flags import given
 from asr.cli.model_options import model_options
 from asr.cli.score_options import score_options
+from asr.cores import is_under_torchrun
 
 
 @click.command(short_help="Score a model on a manifest.")
@@ -34,10 +36,15 @@ def evaluate(alignments: bool, as_json: bool, **flags: Any) -> None:
 
     tune_process(threads=flags["threads"])
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+    is_main = not is_under_torchrun() or os.environ.get("RANK") == "0"
+    with Progress(
+        console=console, transient=True, disable=not (console.is_terminal and is_main)
+    ) as bar:
         task = bar.add_task("Transcribing", total=None)
         evaluation = evaluate(
             progress=lambda done, total: bar.update(task, completed=done, total=total),
+            distributed=is_under_torchrun(),
             **given(flags),
         )
-    show(evaluation, alignments=alignments, as_json=as_json)
+    if is_main:
+        show(evaluation, alignments=alignments, as_json=as_json)

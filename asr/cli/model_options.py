@@ -20,7 +20,9 @@ model_option = click.option(
     default=DEFAULT_MODEL,
     help="A checkpoint, a name such as small or parakeet, or a hub id. auto follows the language.",
 )
-device_option = click.option("--device", help="cpu, cuda or cuda:N.  [default: CUDA if present]")
+device_option = click.option(
+    "--device", help="cpu, cuda, cuda:N or mps.  [default: CUDA if present]"
+)
 threads_option = click.option(
     "--threads",
     type=click.IntRange(1, limits.THREADS),

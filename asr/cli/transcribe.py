@@ -21,6 +21,7 @@ from asr.cli.model_options import (
 )
 from asr.cli.outputs import output_folder, output_options
 from asr.cli.progress import progress_bar
+from asr.cores import is_under_torchrun
 
 _WORD_TIMESTAMPS = re.compile(r"--word[-_]timestamps(?:=(?i:(true)|(false)))?")
 
@@ -96,9 +97,12 @@ def transcribe(
                 raise click.UsageError(
                     "a copy with a new tier keeps its format; omit --output-format"
                 )
+            if is_under_torchrun():
+                raise click.UsageError("tiers are filled by one process; run this without torchrun")
             results = fill_tiers(lazy, audio, output_dir, progress=progress, **options)
         else:
             folder = output_folder(output_dir, formats)
+            options["distributed"] = is_under_torchrun()
             results = transcribe_files(
                 lazy, audio, folder, formats=formats, progress=progress, **options
             )

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from asr.features import POWER_FLOOR
+from asr.hardware import NON_BLOCKING
 
 Indices = NDArray[np.int64]
 
@@ -36,10 +37,10 @@ class Batch(NamedTuple):
     def to(self, device: torch.device) -> "Batch":
         """The lengths stay on the CPU."""
         return self._replace(
-            frames=self.frames.to(device, non_blocking=True).float(),
-            inputs=self.inputs.to(device, non_blocking=True),
-            targets=self.targets.to(device, non_blocking=True),
-            labels=self.labels.to(device, non_blocking=True),
+            frames=self.frames.to(device, non_blocking=NON_BLOCKING).float(),
+            inputs=self.inputs.to(device, non_blocking=NON_BLOCKING),
+            targets=self.targets.to(device, non_blocking=NON_BLOCKING),
+            labels=self.labels.to(device, non_blocking=NON_BLOCKING),
         )
 
 

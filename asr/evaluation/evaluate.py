@@ -6,6 +6,7 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ import torch
 from asr.audio import Clip
 from asr.corpus.manifest import Problem, Row, Utterance, parse_rows, read_rows
 from asr.corpus.merging import shared_rules
+from asr.distributed import ProcessGroup, process_group
 from asr.errors import AsrError
 from asr.evaluation.pairs import PREDICTION, Entry, Pairs, reference_field
 from asr.evaluation.readers import entry_of, why_unusable
@@ -26,9 +28,11 @@ from asr.output_files import OutputFiles, digest, files_among
 from asr.text.cleaning import NO_RULES, CleaningRules, read_rules
 from asr.text.normalize import Normalizer
 from asr.transcription.recognizer import Recognizer, load
+from asr.transcription.transcript import Transcript
 
 Model = str | os.PathLike[str] | Recognizer
 Rows = list[tuple[dict[str, Any], Row]]  # Each as it was written, and what it means
+ALONE = ProcessGroup(torch.device("cpu"))
 
 
 class Evaluation(Scorecard):
@@ -54,6 +58,7 @@ def evaluate(
     device: str | torch.device | None = None,
     report: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
+    distributed: bool = False,
     progress: Callable[[int, int], object] | None = None,
     **options: Any,
 ) -> Evaluation:
@@ -71,6 +76,7 @@ def evaluate(
     device: Where to count errors, and to run a model that is not yet loaded.
     report: Where to write the HTML report, if not in `output`.
     overwrite: Replace outputs that were edited, or are of another model, test set or search.
+    distributed: Share the rows among the processes of `torchrun`, which must all make this call.
     progress: Called with the number of rows that are done, and their total.
     options: Those of `Recognizer.transcribe` and, for a model that is not yet loaded, of
         `asr.load`. Without `language`, a row is decoded in its own if the model knows it.
@@ -90,20 +96,25 @@ def evaluate(
         files.job = _job(model, path, rows, options)
         files.claim(outputs, [*_inputs(model, path, rows), *files_among(options).values()])
 
-    recognizer = _loaded(model, device, options)
-    own_task = task or recognizer.model.task
-    key = reference_field(own_task)
-    _check_references(name, rows, [key])
-    entries = [entry_of(raw, row, key) for raw, row in rows]
+    with process_group(device) if distributed else nullcontext(ALONE) as group:
+        recognizer = _loaded(model, device, options)
+        own_task = task or recognizer.model.task
+        key = reference_field(own_task)
+        _check_references(name, rows, [key])
+        entries = [entry_of(raw, row, key) for raw, row in rows]
+        texts, errors = _transcribe(
+            recognizer, entries, options, group, progress or (lambda *_: None)
+        )
     if cleaning:
         sound = (row for _, row in rows if isinstance(row, Utterance))
         rules = shared_rules(sound, key, _own_rules(recognizer, own_task))
         scorer = scorer.with_cleaning(rules)
         if rules:  # So that `asr score` gives the same figures from the rows alone
             rows = [({**raw, f"{key}_cleaning": rules.to_json()}, row) for raw, row in rows]
-    texts, errors = _transcribe(recognizer, entries, options, progress or (lambda *_: None))
     predicted = [_with_prediction(*row, text) for row, text in zip(rows, texts, strict=True)]
-    if hypotheses_file:  # First, so that no refusal to score can lose the decoding
+    if (
+        hypotheses_file and group.is_main
+    ):  # First, so that no refusal to score can lose the decoding
         _write_rows(files, hypotheses_file, predicted)
 
     problems = []
@@ -117,7 +128,7 @@ def evaluate(
     metrics = metrics or default_metrics(own_task)
     evaluation = Evaluation(Pairs.of(entries, texts), metrics, scorer, problems=problems)
     evaluation.rows = predicted
-    if report_file:
+    if report_file and group.is_main:
         title = f"{_model_name(model)} on {path.name if path else f'{len(rows):,} rows'}"
         files.write_text(report_file, render_report(evaluation, title))
     return evaluation
@@ -152,29 +163,34 @@ def _transcribe(
     recognizer: Recognizer,
     entries: list[Entry],
     options: dict[str, Any],
+    group: ProcessGroup,
     progress: Callable[[int, int], object],
 ) -> tuple[list[str], dict[int, AsrError]]:
     """A text for each entry, and why some have none. The entries get their times."""
     by_language: dict[str | None, dict[int, Clip]] = defaultdict(dict)
-    for index, entry in enumerate(entries):
+    for index, entry in list(enumerate(entries))[group.shard]:
         if row := entry.utterance:
             is_known = row.language and recognizer.knows_language(row.language)
             row_language = row.language if is_known and not options.get("languages") else None
             by_language[options.get("language") or row_language][index] = row.clip
-    texts, errors = [""] * len(entries), {}
-    done, total = 0, sum(map(len, by_language.values()))
-    progress(done, total)
+    own: dict[int, Transcript | AsrError] = {}
+    total = sum(map(len, by_language.values()))
+    progress(0, total)
     for language, clips in by_language.items():
         results = recognizer.transcribe_each(
             list(clips.values()), **{**options, "language": language}
         )
         for index, result in zip(clips, results, strict=True):
+            own[index] = result
+            progress(len(own), total)
+    texts, errors = [""] * len(entries), {}
+    for shard in group.all_gather(own):
+        for index, result in shard.items():
             if isinstance(result, AsrError):
                 errors[index] = result
             else:
                 texts[index] = result.text
                 entries[index].duration, entries[index].segments = result.duration, result.segments
-            progress(done := done + 1, total)
     return texts, errors
 
 

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 PaddingMode = Literal["full", "sampled", "least"]
 
 # This many frames are encoded at a time. On a CPU that keeps a layer's activations in the cache.
-ENCODER_FRAMES = {"cpu": 1250, "cuda": 100_000}
+ENCODER_FRAMES = {"cpu": 1250, "cuda": 100_000, "mps": 12_000}
 # Wide layers run nearly as fast on a quarter of that, which is better than more padding than this.
 LEAST_FILL = 0.92
 TASKS_FOR_A_WORKER = 2  # With fewer, some would stand idle for much of the time.

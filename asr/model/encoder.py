@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
+from asr.hardware import NON_BLOCKING
 from asr.model.attention import SelfAttention
 from asr.model.config import ModelConfig
 from asr.model.dropout import Dropout
@@ -109,7 +110,9 @@ class TransformerEncoder(Encoder):
         if chunk_frames := random_chunk_frames() if is_drawn else self.chunk_frames:
             bias = chunk_bias(frames, chunk_frames)
             padding.bias = bias if padding.bias is None else bias + padding.bias
-        positions = sample.positions.to(frames.device, non_blocking=True) if sample else None
+        positions = (
+            sample.positions.to(frames.device, non_blocking=NON_BLOCKING) if sample else None
+        )
         frames = self.dropout(self.positions(frames, positions=positions))
         for block in self.blocks:
             frames = block(frames, padding)

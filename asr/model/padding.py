@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from asr.hardware import NON_BLOCKING
+
 
 class FrameSample(NamedTuple):
     """Frames that stand in for a longer sequence. Both are (batch, frames), on the CPU."""
@@ -23,11 +25,11 @@ class Padding:
         self.bias: Tensor | None = None  # (batch, 1, 1, frames), to add to attention scores
         if lengths.min() < like.shape[1]:
             real = torch.arange(like.shape[1]) < lengths[:, None]
-            self.keep = real.to(like.device, non_blocking=True).to(like.dtype)[:, :, None]
+            self.keep = real.to(like.device, non_blocking=NON_BLOCKING).to(like.dtype)[:, :, None]
             self.bias = self.keep.log()[:, None, None, :, 0]
         if sample is not None:
             bias = sample.weights.log()[:, None, None]
-            self.bias = bias.to(like.device, like.dtype, non_blocking=True)
+            self.bias = bias.to(like.device, like.dtype, non_blocking=NON_BLOCKING)
 
     def zeroed(self, frames: Tensor) -> Tensor:
         """`frames`, (batch, frames, channels), as a convolution would see each clip alone."""

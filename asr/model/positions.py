@@ -5,6 +5,8 @@ from functools import lru_cache
 import torch
 from torch import Tensor, nn
 
+from asr.hardware import NON_BLOCKING
+
 
 class Positions(nn.Module):
     """Adds rows of a stored table or, if `rows` is 0, of sinusoids that never run out."""
@@ -33,4 +35,4 @@ def sinusoids(rows: int, width: int) -> Tensor:
 
 @lru_cache(maxsize=64)
 def _placed_sinusoids(rows: int, width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    return sinusoids(rows, width).to(device, dtype, non_blocking=True)
+    return sinusoids(rows, width).to(device, dtype, non_blocking=NON_BLOCKING)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from asr.hardware import NON_BLOCKING
 from asr.model.config import ModelConfig
 from asr.model.randomness import generator
 
@@ -62,7 +63,7 @@ class EncoderCache(NamedTuple):
     def bias(self, chunk: Tensor) -> Tensor:
         """(streams, 1, 1, keys), which hides what a young stream has not filled yet."""
         is_unfilled = torch.arange(-LEFT_FRAMES, chunk.shape[1]) < -self.offsets[:, None]
-        return (is_unfilled * HIDDEN).to(chunk, non_blocking=True)[:, None, None]
+        return (is_unfilled * HIDDEN).to(chunk, non_blocking=NON_BLOCKING)[:, None, None]
 
     def remember(self, layer: int, keys_and_values: Tensor) -> Tensor:
         """Those of the chunk go in, and they come out with those of the frames before it."""

@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from asr.model.dropout import Dropout
 
 # The joint network holds about this many numbers at a time. All of a lattice's would be gigabytes.
-JOINT_ELEMENTS = {"cpu": 1 << 22, "cuda": 1 << 27}
+JOINT_ELEMENTS = {"cpu": 1 << 22, "cuda": 1 << 27, "mps": 1 << 25}
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from asr.hardware import in_float64
 from asr.model.config import ModelConfig
 from asr.model.encoder import Encoder, EncoderBlock
 from asr.model.padding import FrameSample, Padding
@@ -81,11 +82,12 @@ class FeatureEncoder(nn.Module):
         if norm is None:
             return weight.float(), None if bias is None else bias.float()
         # The layer is linear, so the statistics of its output follow from those of its input.
-        patches = samples.double().unfold(0, self.config.kernels[0], self.config.strides[0])
-        weight = weight.double()
+        patches = in_float64(samples).unfold(0, self.config.kernels[0], self.config.strides[0])
+        weight, gain, shift = map(in_float64, (weight, norm.weight, norm.bias))
         variance = ((weight @ patches.T.cov(correction=0)) * weight).sum(1)
-        weight = weight * (norm.weight * (variance + norm.eps).rsqrt())[:, None]
-        return weight.float(), (norm.bias - weight @ patches.mean(0)).float()
+        weight = weight * (gain * (variance + norm.eps).rsqrt())[:, None]
+        shift = shift - weight @ patches.mean(0)
+        return weight.float().to(samples.device), shift.float().to(samples.device)
 
 
 class WaveformEncoder(Encoder):

@@ -246,5 +246,5 @@ def _lattice(
 ) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
     """By frame and tokens written: log probabilities of the next, of a blank, of each duration."""
     tokens = torch.tensor([[blank, *text]], device=encoded.device)
-    lattice = head.lattice(encoded[None], tokens)[0].double().cpu().numpy()
+    lattice = head.lattice(encoded[None], tokens)[0].cpu().double().numpy()
     return lattice[:, :-1, 0], lattice[:, :, 1], lattice[:, :, 2:]

@@ -20,6 +20,7 @@ from asr.corpus.manifest import Utterance
 from asr.corpus.readers.recordings import Recordings
 from asr.errors import AsrError, AudioError
 from asr.features import FRAMES_PER_SECOND, HOP_LENGTH, POWER_FLOOR, mel_corners_hz
+from asr.hardware import NON_BLOCKING
 from asr.model.randomness import generator
 from asr.training.config import AugmentationConfig
 
@@ -73,7 +74,7 @@ def mask(features: Tensor, lengths: Tensor, config: AugmentationConfig, stride: 
     expected = lengths * (stride * config.time_masks_per_second / FRAMES_PER_SECOND)
     counts = (expected + torch.rand(batch, generator=generator())).long()
     spans = _outside_spans(frames, lengths, counts, config.time_mask_frames // stride)
-    bands, spans = (kept.to(features.device, non_blocking=True) for kept in (bands, spans))
+    bands, spans = (kept.to(features.device, non_blocking=NON_BLOCKING) for kept in (bands, spans))
     return (features * bands[:, None] if config.frequency_masks else features) * spans[:, :, None]
 
 

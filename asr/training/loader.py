@@ -26,15 +26,15 @@ from asr.corpus.batching import (
 )
 from asr.corpus.feature_cache import FeatureCache
 from asr.corpus.manifest import Utterance
+from asr.distributed import ProcessGroup
 from asr.errors import AudioError
 from asr.families.training import Example, Examples
 from asr.features import FRAMES_PER_SECOND, HOP_LENGTH, LogMel
 from asr.training.augmentation import Noise, change_pace, change_pitch, draw_lengths_and_speeds
 from asr.training.config import TrainingConfig
-from asr.training.distributed import ProcessGroup
 
 # The data loader's worker processes for each device. A CPU's cores are better spent on the network.
-WORKERS = {"cuda": 6, "cpu": 0}
+WORKERS = {"cuda": 6, "mps": 2, "cpu": 0}
 
 
 class Step(NamedTuple):

@@ -15,12 +15,12 @@ from torch import Tensor
 
 from asr import hardware
 from asr.corpus.batching import Batch
+from asr.distributed import ProcessGroup, accumulating
 from asr.errors import AsrError
 from asr.families.base import SpeechModel
 from asr.model.lora import adapters
 from asr.model.network import Network
 from asr.model.randomness import own_generator
-from asr.training.distributed import ProcessGroup, accumulating
 from asr.training.loader import LoadedStep, Split, Step, TrainingSet, idle_batch
 from asr.training.loss import joint_loss
 from asr.training.memory import fit_micro_batch_seconds
@@ -238,6 +238,8 @@ def seed_generators(seed: int, device: torch.device) -> None:
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         torch.cuda.manual_seed(seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(seed)
 
 
 @contextmanager

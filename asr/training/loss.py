@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from asr.backends.training import summed_ctc_loss
 from asr.corpus.batching import NO_TARGET, Batch
 from asr.features import HOP_LENGTH, FrontEnd
+from asr.hardware import NON_BLOCKING
 from asr.model.network import Outputs
 from asr.training.augmentation import mask
 from asr.training.config import TrainingConfig
@@ -45,7 +46,7 @@ def ctc_loss(logits: Tensor, frame_counts: Tensor, batch: Batch) -> Tensor:
     counts = frame_counts, batch.label_lengths
     if not batch.label_lengths.all():  # A clip without a transcript is not one of silence.
         rows = batch.label_lengths.nonzero()[:, 0]
-        logits = logits.index_select(0, rows.to(logits.device, non_blocking=True))
+        logits = logits.index_select(0, rows.to(logits.device, non_blocking=NON_BLOCKING))
         counts = frame_counts[rows], batch.label_lengths[rows]
         if not len(rows):
             return logits.float().sum()  # Zero, with the gradient that the optimizer expects

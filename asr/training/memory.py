@@ -108,6 +108,6 @@ def _free_bytes(device: torch.device) -> int:
 
 
 def _total_bytes(device: torch.device) -> int:
-    if device.type == "cpu":
+    if device.type != "cuda":  # Apple's GPU shares the CPU's memory.
         return int(psutil.virtual_memory().total)
     return int(torch.cuda.get_device_properties(device).total_memory)

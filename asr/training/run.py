@@ -18,6 +18,7 @@ from asr.corpus.batching import group_by_length
 from asr.corpus.feature_cache import BATCH_SECONDS, FeatureCache, shared_recordings
 from asr.corpus.manifest import Utterance
 from asr.corpus.texts import Text
+from asr.distributed import ProcessGroup
 from asr.errors import AsrError
 from asr.families.base import SpeechModel
 from asr.families.loading import read_model
@@ -28,7 +29,6 @@ from asr.training import search_tuning
 from asr.training.augmentation import Noise, PerturbedCopy, find_noise
 from asr.training.config import TrainingConfig, resolve_config, usual_epochs
 from asr.training.data import Corpus
-from asr.training.distributed import ProcessGroup
 from asr.training.loader import TrainingSet
 from asr.training.loop import Trainer, seed_generators
 from asr.training.memory import check_model_size, fitting_lora_rank

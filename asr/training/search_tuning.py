@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from asr.corpus.texts import Text
+from asr.distributed import ProcessGroup
 from asr.families.base import SpeechModel
 from asr.text.characters import canonical
 from asr.text.ngram import NgramModel
 from asr.training.config import TrainingConfig
 from asr.training.data import Corpus
-from asr.training.distributed import ProcessGroup
 from asr.training.progress import as_loss
 from asr.training.validation import ValidationSet, encode, generate, judge
 from asr.transcription.options import resolve_options

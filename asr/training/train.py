@@ -13,11 +13,11 @@ import torch
 from asr import hardware
 from asr.corpus.feature_cache import clear_cache
 from asr.corpus.texts import read_texts
+from asr.distributed import ProcessGroup, process_group
 from asr.families.loading import read_model
 from asr.training import cascade
 from asr.training.config import TrainingConfig, configured, starting_config
 from asr.training.data import Manifests, read_corpus, read_untranscribed
-from asr.training.distributed import ProcessGroup, process_group
 from asr.training.model_folder import ModelFolder
 from asr.training.run import Run
 from asr.training.run_folder import began_in_0_1
@@ -98,8 +98,5 @@ def _training_state(group: ProcessGroup) -> Iterator[None]:
         cuda = torch.backends.cuda
         stack.callback(cuda.enable_cudnn_sdp, cuda.cudnn_sdp_enabled())
         cuda.enable_cudnn_sdp(False)
-        if not group.is_main:
-            messages = logging.getLogger("asr")
-            stack.callback(messages.setLevel, messages.level)
-            messages.setLevel(logging.ERROR)
+        stack.enter_context(group.main_logs())
         yield

@@ -10,13 +10,13 @@ import numpy as np
 from asr.corpus.batching import group_by_length, stack_frames
 from asr.corpus.feature_cache import FeatureCache
 from asr.corpus.manifest import Utterance
+from asr.distributed import ProcessGroup
 from asr.errors import AsrError, AudioError
 from asr.families.base import Features, SpeechModel
 from asr.features import FRAMES_PER_SECOND
 from asr.metrics.error_rate import ErrorRate
 from asr.metrics.scoring import score
 from asr.training.config import TrainingConfig
-from asr.training.distributed import ProcessGroup
 from asr.transcription.decoding import EncodedBatch
 from asr.transcription.options import Options, resolve_options
 from asr.transcription.recognizer import Recognizer

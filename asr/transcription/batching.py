@@ -22,7 +22,7 @@ LIGHT_BATCH_BYTES, CPU_BATCH_BYTES, DEEP_BATCH_BYTES = 170e6, 280e6, 1200e6
 LIGHT_DECODER_WIDTH, DEEP_DECODER_LAYERS = 512, 12
 FRAMES_PER_TOKEN = 12  # In quick speech
 GPU_MEMORY_SHARE = 0.4
-BATCH_ROWS = {"cpu": 640, "cuda": 2560}
+BATCH_ROWS = {"cpu": 640, "cuda": 2560, "mps": 640}
 # A CPU reads the padding of a batch's memory at every step, and the weights once for all its rows.
 CPU_LEAST_FILL, NARROW_LEAST_FILL = 0.7, 0.2
 CPU_FEWEST_WINDOWS = 8

@@ -46,8 +46,8 @@ READER_THREADS = 4
 # A recording is checked this much at a time. If it is no longer, its samples are kept and used.
 CHECK_SECONDS = 120
 # The speech in one chunk of a long recording. More is more efficient, and holds others up longer.
-CHUNK_SECONDS = {"cpu": 90, "cuda": 600}
-LONG_CHUNKS_IN_A_BATCH = {"cpu": 2, "cuda": 6}
+CHUNK_SECONDS = {"cpu": 90, "cuda": 600, "mps": 180}
+LONG_CHUNKS_IN_A_BATCH = {"cpu": 2, "cuda": 6, "mps": 2}
 # Clients that were just answered tend to come straight back, and one full batch is quicker than
 # two. Each is waited for this long: a share of the last batch's time, and at most.
 LINGER_SHARE, LINGER_SECONDS = 0.5, 0.3

@@ -35,9 +35,9 @@ from asr.transcription.transcript import Segment, Transcript, Update
 from asr.workers import on_idle_cores
 
 # This much speech is gathered before decoding. More makes better batches and takes more memory.
-POOL_SECONDS = {"cpu": 900, "cuda": 3600}
+POOL_SECONDS = {"cpu": 900, "cuda": 3600, "mps": 900}
 # So many chunks of a long recording count as that much, however little speech they have.
-POOL_CHUNKS = {"cpu": 2, "cuda": 8}
+POOL_CHUNKS = {"cpu": 2, "cuda": 8, "mps": 2}
 
 Precision = Literal["auto", "float32"]
 

@@ -17,6 +17,7 @@ processor's best rate, for all of the row's audio, over the time that was taken.
 
 import argparse
 import json
+import re
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -106,7 +107,7 @@ def main() -> None:
 
 def chosen(works: Iterator[Work], options: argparse.Namespace) -> Iterator[Work]:
     for work in works:
-        if not options.only or any(part in work.name for part in options.only):
+        if not options.only or any(re.search(part, work.name) for part in options.only):
             names = options.contenders and [OURS, *options.contenders]
             contenders = [own for own in work.contenders if not names or own.name in names]
             rounds = [share[:: options.every] for share in work.rounds]
@@ -244,7 +245,7 @@ def parse_arguments() -> argparse.Namespace:
     add_peer_arguments(parser)
     parser.add_argument("--character-run", type=Path, help="holds asr/, espnet/ and valid.jsonl")
     parser.add_argument("--espnet-python", type=Path)
-    parser.add_argument("--only", nargs="+", metavar="TEXT", help="rows with this in their name")
+    parser.add_argument("--only", nargs="+", metavar="REGEX", help="rows with this in their name")
     parser.add_argument("--contenders", nargs="+", metavar="NAME", help="asr and only these")
     parser.add_argument("--json", type=Path, help="write the rows here too, for plot_models.py")
     return parser.parse_args()

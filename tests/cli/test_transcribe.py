@@ -282,7 +282,7 @@ def test_text_is_printed_as_it_is_decoded_and_missing_speech_with_its_times(
 
     monkeypatch.setattr(Recognizer, "stream", stream)
     result = run(record("one.wav"), record("two.wav"))
-    assert printed == ["Part 0.\n", "Part 0.\nPart 1.\nPart 2.\n"]
+    assert printed == ["Part 0.\nPart 1.", "Part 0.\nPart 1.\nPart 2.\n"]
     assert result.stdout == printed[-1] + "\n"
     assert result.stderr == (
         "Warning: one.wav: no text for the speech from 01:00:01.500 to 01:00:05.000\n"

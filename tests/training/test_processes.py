@@ -142,6 +142,21 @@ def test_two_processes_make_the_same_updates_as_one(manifest, tiny_settings, tmp
         assert (one[name] - two[name]).norm() < 1e-3 * one[name].norm()
 
 
+def test_workers_learn_as_one_thread_does_and_repeat_their_own_random_draws(
+    manifest, tiny_settings, noisy, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(loop, "WORKER_SECONDS", 1)
+
+    def trained(name, threads, settings):
+        brief = {**settings, "epochs": 2, "mixed_precision": False, "tune_search": False}
+        asr.train(manifest, tmp_path / name, settings=brief, device="cpu", threads=threads)
+        return state(tmp_path / name)["weights"]
+
+    one, three = (trained(f"plain-{count}", count, tiny_settings()) for count in (1, 3))
+    assert 0 < (one - three).norm() < 1e-3 * one.norm()
+    assert torch.equal(trained("first", 3, noisy), trained("again", 3, noisy))
+
+
 def run_script(path, code):
     path.write_text(code)
     command = [sys.executable, path]

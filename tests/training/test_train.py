@@ -15,10 +15,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import asr
 from asr.corpus.feature_cache import FeatureCache
 from asr.corpus.manifest import write_manifest
+from asr.distributed import ProcessGroup
 from asr.families.loading import read_model
 from asr.training import loop
 from asr.training.config import TrainingConfig
-from asr.training.distributed import ProcessGroup
 from asr.training.validation import Validation, ValidationSet, validate
 
 

@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 import asr
@@ -81,3 +82,17 @@ def test_a_damaged_or_newer_checkpoint_is_refused_with_its_cause(tiny_model, tmp
 def test_a_misspelled_model_gets_a_suggestion():
     with pytest.raises(asr.AsrError, match="did you mean small"):
         asr.load("smal")
+
+
+@pytest.mark.parametrize("is_sure", [True, False])
+def test_a_long_recordings_first_window_comes_early_if_its_language_is_sure(
+    clips, monkeypatch, is_sure
+):
+    monkeypatch.setattr("asr.transcription.recognizer.OPENING_SECONDS", 25)
+    monkeypatch.setattr("asr.transcription.jobs.SURE_SHARE", 0.9 if is_sure else 1.1)
+    whisper, recording = asr.load("tiny"), np.concatenate(clips)
+    first, last = whisper.stream([recording])
+    assert bool(first.segments) == is_sure and first.seconds < 21
+    assert first.segments + last.segments == last.transcript.segments
+    _, unhurried = whisper.transcribe_all([clips[0], recording])
+    assert asr.score(unhurried.text, last.transcript.text).rate < 0.03

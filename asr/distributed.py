@@ -1,9 +1,11 @@
-"""The processes that train together under `torchrun`. Without it, the world size is 1."""
+"""The processes that work together under `torchrun`. Without it, the world size is 1."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -12,8 +14,12 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from asr import hardware
+from asr.cores import is_under_torchrun
 
 Item = TypeVar("Item")
+
+# One rank's recordings may take far longer than another's. One that dies is noticed at once.
+PATIENCE = timedelta(days=7)
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,16 @@ class ProcessGroup:
             dist.all_gather_object(items, item, group=self.cpu_group)
         return items
 
+    @contextmanager
+    def main_logs(self, others_level: int = logging.ERROR) -> Iterator[None]:
+        """For a block in which every rank would say the same."""
+        messages = logging.getLogger("asr")
+        with ExitStack() as stack:
+            if not self.is_main:
+                stack.callback(messages.setLevel, messages.level)
+                messages.setLevel(others_level)
+            yield
+
     def barrier(self) -> None:
         if self.world_size > 1:
             dist.barrier(self.cpu_group)
@@ -65,10 +81,10 @@ def accumulating(network: nn.Module, *, last: bool) -> AbstractContextManager[No
 
 
 @contextmanager
-def process_group(device_name: str | None) -> Iterator[ProcessGroup]:
+def process_group(device_name: str | torch.device | None) -> Iterator[ProcessGroup]:
     """Join the other ranks, if there are any, with this one's GPU as the current device."""
     device = hardware.choose_device(device_name)
-    is_alone = int(os.environ.get("WORLD_SIZE", 1)) == 1
+    is_alone = not is_under_torchrun()
     with ExitStack() as stack:
         if device.type == "cuda":
             if not is_alone:
@@ -80,6 +96,6 @@ def process_group(device_name: str | None) -> Iterator[ProcessGroup]:
         if not dist.is_initialized():  # A group that the caller made stays the caller's.
             dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
             stack.callback(dist.destroy_process_group)
-        cpu_group = dist.new_group(backend="gloo")
+        cpu_group = dist.new_group(backend="gloo", timeout=PATIENCE)
         stack.callback(dist.destroy_process_group, cpu_group)
         yield ProcessGroup(device, dist.get_rank(), dist.get_world_size(), cpu_group)
