@@ -25,6 +25,7 @@ Result = TypeVar("Result")
 
 # More would mostly wait for Python, which runs one at a time. Further threads join their teams.
 MOST_WORKERS = 4
+NAME = "asr-worker"  # Of their threads, which start no workers of their own
 LOAD_SECONDS = 0.3  # The system counts busy time in hundredths of a second.
 BUSY_SHARE = 0.35  # A core counts as taken once other programs use this much of it.
 
@@ -69,7 +70,8 @@ class Workers:
 
     def __init__(self, device: torch.device, most: int) -> None:
         self.threads = torch.get_num_threads()
-        self.count = max(1, min(most, self.threads, MOST_WORKERS)) if device.type == "cpu" else 1
+        may_split = device.type == "cpu" and not threading.current_thread().name.startswith(NAME)
+        self.count = max(1, min(most, self.threads, MOST_WORKERS)) if may_split else 1
 
     def map(self, work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
         """The results in order. Each worker takes the next task when it is free."""
@@ -88,7 +90,7 @@ class Workers:
 @cache
 def _pool(process: int, workers: int, threads: int) -> ThreadPoolExecutor:
     """Threads that last keep their compiled kernels. They do not survive a fork."""
-    pool, all_started = ThreadPoolExecutor(workers, "asr-worker"), threading.Barrier(workers)
+    pool, all_started = ThreadPoolExecutor(workers, NAME), threading.Barrier(workers)
     own_threads = torch.get_num_threads()
 
     def set_up(worker: int) -> None:

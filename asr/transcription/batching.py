@@ -1,12 +1,14 @@
-"""Which requests are decoded together."""
+"""Which requests are decoded together, and how a CPU's workers share them."""
 
 import math
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, zip_longest
 from typing import TypeVar
 
+import numpy as np
 import torch
 
 from asr.errors import AsrError
@@ -14,12 +16,11 @@ from asr.families.base import SpeechModel
 from asr.hardware import free_gpu_bytes
 from asr.transcription.decoding import DecodingRequest
 from asr.transcription.options import Options
-from asr.workers import on_idle_cores
+from asr.workers import Workers, on_idle_cores
 
 # Bounds on a batch: the bytes of cross-attention memory, and the rows that the decoder steps.
-# The more weights a step reads, the more it gains from sharing them among rows.
-LIGHT_BATCH_BYTES, CPU_BATCH_BYTES, DEEP_BATCH_BYTES = 170e6, 280e6, 1200e6
-LIGHT_DECODER_WIDTH, DEEP_DECODER_LAYERS = 512, 12
+CPU_BATCH_BYTES = 280e6
+DEEP_DECODER_LAYERS = 12  # Such a decoder gets three times that, to share its weights among rows.
 FRAMES_PER_TOKEN = 12  # In quick speech
 GPU_MEMORY_SHARE = 0.4
 BATCH_ROWS = {"cpu": 640, "cuda": 2560, "mps": 640}
@@ -27,6 +28,9 @@ BATCH_ROWS = {"cpu": 640, "cuda": 2560, "mps": 640}
 CPU_LEAST_FILL, NARROW_LEAST_FILL = 0.7, 0.2
 CPU_FEWEST_WINDOWS = 8
 NARROW_TEAM_REQUESTS = 4  # Fewer gain next to nothing from a second thread.
+WORKER_REQUESTS = 3  # With fewer for each, fewer workers take them.
+# With this many frames for each unit of width, attention doubles what a frame costs.
+DOUBLE_COST_FRAMES = 2.44
 
 Result = TypeVar("Result")
 Work = Callable[[SpeechModel, list[DecodingRequest], Options], list[Result]]
@@ -53,19 +57,41 @@ def in_batches(
     work: Work[Result], model: SpeechModel, requests: Sequence[DecodingRequest]
 ) -> list[Result]:
     """What comes of each request."""
-    groups: defaultdict[tuple[Options, bool], dict[int, int]] = defaultdict(dict)
-    for index, request in enumerate(requests):
-        length = model.padded_length(len(request.window.samples), request.padding)
-        # Requests in different languages can share a batch.
-        groups[replace(request.options, language=None), request.exact][index] = length
-    results: dict[int, Result] = {}
-    for (options, _), lengths in groups.items():
-        for batch in _batches(model, lengths, options):
-            is_slight = model.network.config.is_narrow and len(batch) < NARROW_TEAM_REQUESTS
-            with on_idle_cores(1 if is_slight else None):
-                found = _within_memory(work, model, [requests[index] for index in batch], options)
-            results |= zip(batch, found, strict=True)
+    is_narrow = model.network.config.is_narrow
+    lengths = [model.padded_length(len(each.window.samples), each.padding) for each in requests]
+    workers = Workers(model.device, 1 if is_narrow else len(requests) // WORKER_REQUESTS)
+
+    def plan(indices: list[int]) -> list[tuple[list[int], Options]]:
+        groups: defaultdict[tuple[Options, bool], dict[int, int]] = defaultdict(dict)
+        for index in indices:
+            request = requests[index]
+            # Requests in different languages can share a batch.
+            groups[replace(request.options, language=None), request.exact][index] = lengths[index]
+        return [
+            (batch, options)
+            for (options, _), group in groups.items()
+            for batch in _batches(model, group, options)
+        ]
+
+    def run(task: tuple[list[int], Options]) -> dict[int, Result]:
+        batch, options = task
+        with on_idle_cores(1 if is_narrow and len(batch) < NARROW_TEAM_REQUESTS else None):
+            found = _within_memory(work, model, [requests[index] for index in batch], options)
+        return dict(zip(batch, found, strict=True))
+
+    in_turn = zip_longest(*map(plan, _shards(model, lengths, workers.count)))
+    results = ChainMap(*workers.map(run, list(filter(None, chain.from_iterable(in_turn)))))
     return [results[index] for index in range(len(requests))]
+
+
+def _shards(model: SpeechModel, lengths: list[int], workers: int) -> list[list[int]]:
+    """The indices for each worker: as much work as the others have, in lengths that are alike."""
+    if workers == 1:
+        return [list(range(len(lengths)))]
+    order, frames = np.argsort(lengths), np.sort(lengths) / model.frame_length
+    work = frames * (1 + frames / (DOUBLE_COST_FRAMES * model.network.config.width))
+    worker_of = ((work.cumsum() - work / 2) / work.sum() * workers).astype(int)
+    return [order[worker_of == worker].tolist() for worker in range(workers)]
 
 
 def _within_memory(
@@ -98,12 +124,9 @@ def _batch_size(model: SpeechModel, sample_count: int, options: Options) -> int:
     values = 4 * frames * config.ctc_outputs * network.vocabulary_size
     if network.decoder is None:  # The encoder's input and output are then all that is large.
         values += 4 * (sample_count + frames * config.width)
-    is_light = is_rounded and config.width <= LIGHT_DECODER_WIDTH
-    if device.type != "cpu":
-        budget = GPU_MEMORY_SHARE * free_gpu_bytes(device)
-    elif config.decoder_layers >= DEEP_DECODER_LAYERS:
-        budget = DEEP_BATCH_BYTES
+    if device.type == "cpu":
+        budget = CPU_BATCH_BYTES * (3 if config.decoder_layers >= DEEP_DECODER_LAYERS else 1)
     else:
-        budget = LIGHT_BATCH_BYTES if is_light else CPU_BATCH_BYTES
+        budget = GPU_MEMORY_SHARE * free_gpu_bytes(device)
     by_memory = budget / (size + values * network.dtype.itemsize)
     return max(1, int(min(by_memory, BATCH_ROWS[device.type] / options.beams)))
