@@ -110,7 +110,7 @@ def _download(repository: str, cached_commit: str | None = None) -> Path:
     """Fetch one copy of the weights, or with `cached_commit` only what that snapshot lacks."""
     from huggingface_hub import HfApi, constants
 
-    with _explaining(repository):
+    with _explaining(repository), _usable_timeout():
         api, timeout = HfApi(), constants.HF_HUB_ETAG_TIMEOUT
         commit = str(api.model_info(repository, revision=cached_commit, timeout=timeout).sha)
         entries = api.list_repo_tree(repository, revision=commit)
@@ -129,8 +129,21 @@ def _download(repository: str, cached_commit: str | None = None) -> Path:
 def _fetch(repository: str, commit: str, names: list[str]) -> Path:
     from huggingface_hub import snapshot_download
 
-    with _explaining(repository):
+    with _explaining(repository), _usable_timeout():
         return Path(snapshot_download(repository, revision=commit, allow_patterns=names))
+
+
+@contextmanager
+def _usable_timeout() -> Iterator[None]:
+    """HF_HUB_ETAG_TIMEOUT may be set huge for no limit, and the client overflows from 25 days."""
+    from huggingface_hub import constants
+
+    given = constants.HF_HUB_ETAG_TIMEOUT
+    constants.HF_HUB_ETAG_TIMEOUT = min(given, 24 * 3600)
+    try:
+        yield
+    finally:
+        constants.HF_HUB_ETAG_TIMEOUT = given
 
 
 def _remember(snapshot: Path, sizes: Mapping[str, int]) -> None:
