@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from asr.config import PositiveCount
 from asr.hardware import NON_BLOCKING
+from asr.workers import Workers
 
 NYQUIST_HZ = 8000
 WINDOW_LENGTH = 400
@@ -87,10 +88,22 @@ class LogMel(FrontEnd):
     def extract(self, clips: Sequence[NDArray[np.float32]]) -> tuple[Tensor, Tensor]:
         """Base-10 log power, (batch, frames, mels), and each clip's frame count on the CPU."""
         lengths = torch.tensor([len(clip) // HOP_LENGTH for clip in clips])
-        samples = self.window.new_zeros(len(clips), max(map(len, clips)) + WINDOW_LENGTH)
-        for row, clip in zip(samples, clips, strict=True):
-            padded = self._padded(clip)  # At its own ends, so that batch mates cannot show in it
-            row[: len(padded)].copy_(torch.from_numpy(padded))
+        shape = len(clips), max(map(len, clips)) + WINDOW_LENGTH
+        samples = torch.empty(shape, pin_memory=self.window.is_cuda)
+
+        def fill(rows: range) -> None:
+            for row in rows:
+                padded = self._padded(clips[row])  # At its own ends, so no batch mate shows in it
+                given[row, : len(padded)], given[row, len(padded) :] = padded, 0
+
+        given = samples.numpy()
+        workers = Workers(
+            samples.device, 1 if self.window.is_cpu else samples.numel() // CPU_SAMPLES
+        )
+        workers.map(
+            fill, [range(first, len(clips), workers.count) for first in range(workers.count)]
+        )
+        samples = samples.to(self.window.device, non_blocking=NON_BLOCKING)
         rows = max(1, CPU_SAMPLES // samples.shape[1]) if samples.is_cpu else len(samples)
         power = torch.cat([self._mel_power(part) for part in samples.split(rows)])
         return self._floored(power).log10_(), lengths

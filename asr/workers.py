@@ -8,8 +8,9 @@ a few workers where it can be, and an operation is shared only among the cores t
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
@@ -78,11 +79,21 @@ class Workers:
         if self.count == 1:
             with on_idle_cores():
                 return list(map(work, tasks))
+        return list(self.ahead(work, tasks, len(tasks)))
+
+    def ahead(
+        self, work: Callable[[Task], Result], tasks: Iterable[Task], most: int
+    ) -> Generator[Result, None, None]:
+        """The same as they are wanted, with so many more begun meanwhile."""
         threads = max(self.count, min(self.threads, _load.idle_cores()))
-        pool = _pool(os.getpid(), self.count, threads)
-        futures = [pool.submit(work, task) for task in tasks]
+        pool, futures = _pool(os.getpid(), self.count, threads), deque[Future[Result]]()
         try:
-            return [future.result() for future in futures]
+            for task in tasks:
+                futures.append(pool.submit(work, task))
+                if len(futures) > most:
+                    yield futures.popleft().result()
+            while futures:
+                yield futures.popleft().result()
         finally:  # After an error or Ctrl-C, only the tasks under way are finished.
             wait([future for future in futures if not future.cancel()])
 

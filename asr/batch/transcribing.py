@@ -89,7 +89,8 @@ def _transcribe(run: Run, targets: Sequence[Target], progress: ProgressCallback)
         options["word_timestamps"] = True
     paths = [target.source.path for target in targets]
     # A lone recording may take speaker turns that bear another name. The last one left may not.
-    updates = recognizer.stream(paths if len(run.results) == 1 else iter(paths), **options)
+    is_last_left = len(paths) == 1 < len(run.results)
+    updates = recognizer.stream(iter(paths) if is_last_left else paths, **options)
 
     def of_one_input(index: int) -> Iterator[Update]:
         """And no more: the next input's may be minutes in coming."""

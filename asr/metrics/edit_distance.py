@@ -15,6 +15,8 @@ _WEIGHTS = (_ERROR, _ERROR, _ERROR + 1)
 # Weights rule out RapidFuzz's bit-parallel algorithm. A longer pair gets that algorithm, and with
 # it the fewest errors but any split between their kinds.
 LONGEST_WEIGHTED = 5_000
+# A GPU fills the whole table, so a longer text goes to the CPU, which fills only a band.
+GPU_CHARACTERS = 200_000
 
 
 def count_edits(references: list[str], hypotheses: list[str], by_word: bool) -> Integers:

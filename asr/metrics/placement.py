@@ -22,8 +22,6 @@ _WARM_START_SECONDS = 0.05
 _CHARACTERS_PER_WORD = 5
 _BIT_PARALLEL_SPEEDUP = 16
 _SAMPLED_PAIRS = 2_000
-# A GPU fills the whole table, so a longer text goes to the CPU, which fills only a band.
-_GPU_CHARACTERS = 200_000
 
 
 def count_edits(
@@ -39,8 +37,6 @@ def count_edits(
     from asr.metrics import tensor_edit_distance
 
     chosen = choose_device(str(device))
-    if max(map(len, references + hypotheses), default=0) > _GPU_CHARACTERS:
-        return edit_distance.count_edits(references, hypotheses, by_word)
     return tensor_edit_distance.count_edits(references, hypotheses, by_word, chosen)
 
 
@@ -61,7 +57,7 @@ def seconds_saved_by_gpu(references: list[str], hypotheses: list[str], by_word: 
     characters = np.maximum(lengths_of(references[::stride]), lengths_of(hypotheses[::stride]))
     tokens = characters / (_CHARACTERS_PER_WORD if by_word else 1)
     cells = stride * tokens**2
-    if characters.max(initial=0) > _GPU_CHARACTERS:
+    if characters.max(initial=0) > edit_distance.GPU_CHARACTERS:
         return 0.0
     is_long = tokens > edit_distance.LONGEST_WEIGHTED
     cpu_cells = np.where(is_long, cells / _BIT_PARALLEL_SPEEDUP, cells)

@@ -82,8 +82,8 @@ class Scorer:
         return replace(self, normalizer=replace(self.normalizer, cleaning=rules))
 
     def normalize(self, texts: list[str], role: str) -> list[str]:
-        longest = max(texts, key=len, default="")
-        if len(longest) > SCORED_CHARACTERS:
+        if max(map(len, texts), default=0) > SCORED_CHARACTERS:
+            longest = max(texts, key=len)
             raise AsrError(
                 f"{role} {texts.index(longest) + 1} is longer than the limit of "
                 f"{SCORED_CHARACTERS:,} characters; score it as several utterances"

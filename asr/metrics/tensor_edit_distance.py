@@ -13,7 +13,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from asr.metrics import edit_distance
 from asr.metrics.counts import Integers, count_table, lengths_of
+from asr.metrics.edit_distance import GPU_CHARACTERS
 
 # These two bound the device's memory.
 _CHUNK_CHARACTERS = 1 << 26
@@ -24,6 +26,9 @@ _FREE_BUCKET_CELLS = 1 << 21
 _LEAST_FILL = 0.7
 # Tokens are compared for this many diagonals of the table at once, to save kernel launches.
 _BLOCK_DIAGONALS = 32
+
+# So many texts are joined at a time, in memory that is used again and so is in the cache.
+_JOINED_TEXTS = 4096
 
 _INTEGER_TYPES = torch.int16, torch.int32, torch.int64
 _LAST_SPACE = ord("\N{IDEOGRAPHIC SPACE}")
@@ -51,6 +56,8 @@ def count_edits(
 ) -> Integers:
     """A `count_table` over words or characters."""
     reference_lengths, hypothesis_lengths = lengths_of(references), lengths_of(hypotheses)
+    if max(reference_lengths.max(initial=0), hypothesis_lengths.max(initial=0)) > GPU_CHARACTERS:
+        return edit_distance.count_edits(references, hypotheses, by_word)
     chunk_of = np.cumsum(reference_lengths + hypothesis_lengths) // _CHUNK_CHARACTERS
     edges = np.flatnonzero(np.diff(chunk_of, prepend=-1, append=-1))
     tables = [np.zeros((0, 4), np.int64)]
@@ -60,8 +67,9 @@ def count_edits(
         if by_word:
             reference, hypothesis = _words(reference), _words(hypothesis)
         edits = reference.lengths.new_empty(2, stop - start)
-        for rows in _buckets(torch.maximum(reference.lengths, hypothesis.lengths)):
-            edits[:, rows] = _errors_and_substitutions(reference[rows], hypothesis[rows])
+        said, heard = _without_common_ends(reference, hypothesis)
+        for rows in _buckets(torch.maximum(said.lengths, heard.lengths)):
+            edits[:, rows] = _errors_and_substitutions(said[rows], heard[rows])
         columns = torch.vstack([reference.lengths, hypothesis.lengths, edits])
         tables.append(count_table(*columns.cpu().numpy()))
     return np.concatenate(tables)
@@ -69,11 +77,35 @@ def count_edits(
 
 def _characters(texts: list[str], lengths: Integers, device: torch.device) -> _Sequences:
     """Code points, with a space after each text."""
-    joined = " ".join([*texts, ""])
-    encoding, dtype = ("ascii", torch.uint8) if joined.isascii() else ("utf-32-le", torch.int32)
-    codes = torch.frombuffer(bytearray(joined, encoding, "surrogatepass"), dtype=dtype)
+    parts = []
+    for start in range(0, len(texts), _JOINED_TEXTS):
+        joined = " ".join([*texts[start : start + _JOINED_TEXTS], ""])
+        encoding, dtype = ("ascii", torch.uint8) if joined.isascii() else ("utf-32-le", torch.int32)
+        codes = torch.frombuffer(bytearray(joined, encoding, "surrogatepass"), dtype=dtype)
+        parts.append(codes.to(device))
     sizes = torch.from_numpy(lengths).to(device)
-    return _Sequences(codes.to(device), (sizes + 1).cumsum(0) - (sizes + 1), sizes)
+    return _Sequences(torch.cat(parts), (sizes + 1).cumsum(0) - (sizes + 1), sizes)
+
+
+def _without_common_ends(first: _Sequences, second: _Sequences) -> tuple[_Sequences, _Sequences]:
+    """Some best alignment matches those, and they are often most of a pair."""
+    shorter = torch.minimum(first.lengths, second.lengths)
+    pair = torch.repeat_interleave(shorter)
+    offsets = torch.arange(len(pair), device=pair.device) - (shorter.cumsum(0) - shorter)[pair]
+
+    def equal_tokens(first_edges: Tensor, second_edges: Tensor, offsets: Tensor) -> Tensor:
+        differs = (
+            first.tokens[first_edges[pair] + offsets] != second.tokens[second_edges[pair] + offsets]
+        )
+        return shorter.scatter_reduce(0, pair[differs], offsets[differs].abs(), "amin")
+
+    prefix = equal_tokens(first.starts, second.starts, offsets)
+    first_lasts, second_lasts = (each.starts + each.lengths - 1 for each in (first, second))
+    both = (prefix + equal_tokens(first_lasts, second_lasts, -offsets)).minimum(shorter)
+    return (
+        _Sequences(first.tokens, first.starts + prefix, first.lengths - both),
+        _Sequences(second.tokens, second.starts + prefix, second.lengths - both),
+    )
 
 
 def _words(characters: _Sequences) -> _Sequences:

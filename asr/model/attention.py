@@ -9,7 +9,8 @@ from asr.model.streaming import EncoderCache
 
 def split_heads(projected: Tensor, parts: int, heads: int) -> Tensor:
     """From (batch, length, parts · width) to (parts, batch, heads, length, head width)."""
-    return projected.unflatten(2, (parts, heads, -1)).permute(2, 0, 3, 1, 4).contiguous()
+    split = projected.unflatten(2, (parts, heads, -1)).permute(2, 0, 3, 1, 4)
+    return split if split.is_cuda else split.contiguous()  # CUDA's kernels take any strides.
 
 
 class SelfAttention(nn.Module):

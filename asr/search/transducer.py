@@ -11,8 +11,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from asr.backends import cuda
 from asr.model.transducer import Transducer
-from asr.search.beam import Hypothesis, SearchOptions, closing_gaps, sample
+from asr.search.beam import GPU_CHECK_STEPS, Hypothesis, SearchOptions, closing_gaps, sample
 from asr.search.scorers import PartialScorer, Scorer
 
 HASH_MULTIPLIER = 1_000_003
@@ -39,6 +40,10 @@ def transducer_search(
     for index, hypothesis in enumerate(earlier):
         if hypothesis and hypothesis.prediction:
             beams.text[index], beams.state[index] = hypothesis.prediction
+    is_plain = options.beams == 1 and not (options.temperature or scorers or partial)
+    if is_plain and not earlier and cuda.can_capture(encoded.device):
+        beams.finish_on_graph()
+        return list(beams.n_best(list(range(len(encoded)))).values())
     results: dict[int, list[Hypothesis]] = {}
     while True:
         beams.extend()
@@ -89,7 +94,8 @@ class TransducerBeams:
         """Beams that are past the last frame, or hold nothing that is possible."""
         return (self.frames >= self.lengths) | self.scores.isneginf()
 
-    def extend(self) -> None:
+    def extend(self, *, keeps_shapes: bool = False) -> None:
+        """With `keeps_shapes`, nothing waits for a GPU, and closed beams write blanks."""
         frames = self.projected[self.utterances[:, None], self.frames.minimum(self.lengths - 1)]
         log_probs, duration_log_probs = self.head.joint(frames, self.text)
         ranks = log_probs
@@ -104,20 +110,52 @@ class TransducerBeams:
         else:
             tokens = sample(ranks, self.options.temperature, self.generator)
             parents, best = torch.zeros_like(tokens), duration_log_probs.max(2)
-            advances = self._advances(tokens, self.durations[best.indices], self.stays)
             chosen = log_probs.gather(2, tokens[..., None])[..., 0]
-            self.scores = self.ranks = self.scores + chosen + best.values
+            scores = self.scores + chosen + best.values
+            if keeps_shapes:
+                closed = self.frames >= self.lengths
+                tokens, scores = (
+                    tokens.masked_fill(closed, self.blank),
+                    self.scores.where(closed, scores),
+                )
+            advances = self._advances(tokens, self.durations[best.indices], self.stays)
+            self.scores = self.ranks = scores
         step = torch.stack([tokens, self.frames, advances, chosen.exp()], dim=2)
         self.steps = torch.cat([self.steps, step[:, :, None]], dim=2)
         self.frames = self.frames + advances
-        self.stays = (self.stays + (tokens != self.blank)) * (advances == 0)
-        writing = (tokens != self.blank).nonzero(as_tuple=True)
-        if len(writing[0]):
+        writes = tokens != self.blank
+        self.stays = (self.stays + writes) * (advances == 0)
+        if keeps_shapes:
+            text, state = self.head.predict(tokens[:, 0], self.state[:, 0])
+            self.text = text[:, None].where(writes[..., None], self.text)
+            self.state = state[:, None].where(writes[..., None, None, None], self.state)
+        elif len((writing := writes.nonzero(as_tuple=True))[0]):
             self.text[writing], self.state[writing] = self.head.predict(
                 tokens[writing], self.state[writing]
             )
         for follower in self.followers:
             follower.extend(parents, tokens)
+
+    def finish_on_graph(self) -> None:
+        """Greedy search to the end. A GPU runs a step far sooner than Python launches it."""
+        names, no_steps = ("scores", "frames", "stays", "text", "state"), self.steps
+        fixed = {name: getattr(self, name).clone() for name in names}
+        at_start = {name: getattr(self, name) for name in names}
+
+        def step() -> Tensor:
+            vars(self).update(fixed, steps=no_steps)
+            self.extend(keeps_shapes=True)
+            for name, tensor in fixed.items():
+                tensor.copy_(getattr(self, name))
+            return self.steps
+
+        replay, steps = cuda.capture(step, no_steps.device), [no_steps]
+        for name, tensor in fixed.items():  # Undoes the step that ran before the capture.
+            tensor.copy_(at_start[name])
+        while (fixed["frames"] < self.lengths).any():
+            steps += [replay().clone() for _ in range(GPU_CHECK_STEPS)]
+        vars(self).update(fixed, steps=torch.cat(steps, dim=2).cpu(), ranks=fixed["scores"].cpu())
+        self.utterances = self.utterances.cpu()
 
     def n_best(self, indices: list[int]) -> dict[int, list[Hypothesis]]:
         """The lists at these indices of the batch, by utterance."""

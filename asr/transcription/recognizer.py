@@ -32,7 +32,7 @@ from asr.transcription.options import Options, resolve_options, shows_options, t
 from asr.transcription.routing import Router
 from asr.transcription.speakers import Diarization
 from asr.transcription.transcript import Segment, Transcript, Update
-from asr.workers import on_idle_cores
+from asr.workers import Workers, on_idle_cores
 
 # This much speech is gathered before decoding. More makes better batches and takes more memory.
 POOL_SECONDS = {"cpu": 900, "cuda": 3600, "mps": 900}
@@ -226,8 +226,20 @@ class Recognizer:
     ) -> Iterator[Update]:
         pool: list[Chunk] = []
         kind, fill = self.model.device.type, 0.0
-        for index, source in enumerate(sources):
-            job = Job(
+        for chunk in self._chunks(sources, options, diarization):
+            pool.append(chunk)
+            fill += chunk.seconds / POOL_SECONDS[kind] if chunk.last else 1 / POOL_CHUNKS[kind]
+            if fill >= 1 or chunk.is_opening:
+                yield from self._decoded(pool)
+                pool, fill = [], 0.0
+        yield from self._decoded(pool)
+
+    def _chunks(
+        self, sources: Iterable[AudioSource], options: Options, diarization: Diarization | None
+    ) -> Iterator[Chunk]:
+        """Workers begin on a list's next sources. An iterator's are taken as they fall due."""
+        jobs = (
+            Job(
                 self.model,
                 source,
                 options,
@@ -236,14 +248,22 @@ class Recognizer:
                 opening_seconds=math.inf if index else OPENING_SECONDS,
                 diarization=diarization,
             )
+            for index, source in enumerate(sources)
+        )
+
+        def read(job: Job) -> Chunk:
+            with self.running(), on_idle_cores():
+                return job.next_chunk()
+
+        with self.running():
+            workers = Workers(torch.device("cpu"), len(sources) if isinstance(sources, list) else 1)
+        begun: Iterable[tuple[Job, Chunk]] = ((job, read(job)) for job in jobs)
+        if workers.count > 1:
+            begun = workers.ahead(lambda job: (job, job.next_chunk()), jobs, 2 * workers.count)
+        for job, chunk in begun:
+            yield chunk
             while not job.is_read:
-                with self.running(), on_idle_cores():
-                    pool.append(chunk := job.next_chunk())
-                fill += chunk.seconds / POOL_SECONDS[kind] if chunk.last else 1 / POOL_CHUNKS[kind]
-                if fill >= 1 or chunk.is_opening:
-                    yield from self._decoded(pool)
-                    pool, fill = [], 0.0
-        yield from self._decoded(pool)
+                yield read(job)
 
     def _decoded(self, chunks: Sequence[Chunk]) -> list[Update]:
         self.decode_with_fallback(chunks)

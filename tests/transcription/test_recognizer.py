@@ -90,7 +90,7 @@ def test_a_long_recordings_first_window_comes_early_if_its_language_is_sure(
 ):
     monkeypatch.setattr("asr.transcription.recognizer.OPENING_SECONDS", 25)
     monkeypatch.setattr("asr.transcription.jobs.SURE_SHARE", 0.9 if is_sure else 1.1)
-    whisper, recording = asr.load("tiny"), np.concatenate(clips)
+    whisper, recording = asr.load("tiny"), np.concatenate(clips + clips[::-1])
     first, last = whisper.stream([recording])
     assert bool(first.segments) == is_sure and first.seconds < 21
     assert first.segments + last.segments == last.transcript.segments

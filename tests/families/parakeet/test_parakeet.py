@@ -75,11 +75,13 @@ def their_tokens(model, clip):
     return tokens[tokens != blank].tolist()
 
 
-def our_tokens(folder, clips):
-    model = asr.load(folder, device="cpu", exact=True).model
+def our_tokens(folder, clips, device="cpu"):
+    recognizer = asr.load(folder, device=device, exact=True)
+    model = recognizer.model
     options = resolve_options(model, {})
     requests = [DecodingRequest(Window.of(clip), options, "full", exact=True) for clip in clips]
-    return [result.hypothesis.tokens for result in decode(model, requests, options)]
+    with recognizer.running():
+        return [result.hypothesis.tokens for result in decode(model, requests, options)]
 
 
 @pytest.mark.parametrize(("kind", "encoder"), [("TDT", LIKE_V3), ("RNNT", {}), ("CTC", {})])
@@ -161,3 +163,14 @@ def test_a_window_longer_than_the_identifiers_is_identified_and_kept_whole(tmp_p
     [parts] = model.router.identified([request], [LanguagePrior()])
     assert (parts[0].window.start, parts[-1].window.end) == (0, 36)
     assert {part.options.language for part in parts} == {"en"}
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize("kind", ["TDT", "RNNT"])
+def test_steps_of_one_shape_find_the_same_tokens(tmp_path, clips, monkeypatch, kind, device):
+    publish(tmp_path, kind)
+    expected = our_tokens(tmp_path, clips[:5])
+    if device == "cpu":  # As a capture does, this runs the step once for real.
+        monkeypatch.setattr("asr.backends.cuda.can_capture", lambda _: True)
+        monkeypatch.setattr("asr.backends.cuda.capture", lambda step, _: (step(), step)[1])
+    assert our_tokens(tmp_path, clips[:5], device) == expected
