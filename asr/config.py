@@ -6,11 +6,9 @@ import math
 import types
 import typing
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from asr.errors import AsrError
-
-Config = TypeVar("Config")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +36,7 @@ Share = Annotated[float, Range(0, 1)]
 _TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "a string"}
 
 
-def updated(config: Config, table: Mapping[str, Any], prefix: str = "") -> Config:
+def updated[Config](config: Config, table: Mapping[str, Any], prefix: str = "") -> Config:
     """A copy of `config` with the table's values. Nested dataclasses take nested tables."""
     hints = typing.get_type_hints(type(config), include_extras=True)
     changes = {}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -15,8 +15,6 @@ from torch.nn.parallel import DistributedDataParallel
 
 from asr import hardware
 from asr.cores import is_under_torchrun
-
-Item = TypeVar("Item")
 
 # One rank's recordings may take far longer than another's. One that dies is noticed at once.
 PATIENCE = timedelta(days=7)
@@ -43,7 +41,7 @@ class ProcessGroup:
     def wrap(self, network: nn.Module) -> nn.Module:
         return DistributedDataParallel(network) if self.world_size > 1 else network
 
-    def all_gather(self, item: Item) -> list[Item]:
+    def all_gather[Item](self, item: Item) -> list[Item]:
         """Every rank's item, in order. Returns once all have arrived."""
         items = [item] * self.world_size
         if self.world_size > 1:

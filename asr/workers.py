@@ -13,16 +13,12 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
 
 import psutil
 import torch
 
 from asr.cores import allowed_cores
 from asr.hardware import using_threads
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 # More would mostly wait for Python, which runs one at a time. Further threads join their teams.
 MOST_WORKERS = 4
@@ -74,14 +70,16 @@ class Workers:
         may_split = device.type == "cpu" and not threading.current_thread().name.startswith(NAME)
         self.count = max(1, min(most, self.threads, MOST_WORKERS)) if may_split else 1
 
-    def map(self, work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    def map[Task, Result](
+        self, work: Callable[[Task], Result], tasks: Sequence[Task]
+    ) -> list[Result]:
         """The results in order. Each worker takes the next task when it is free."""
         if self.count == 1:
             with on_idle_cores():
                 return list(map(work, tasks))
         return list(self.ahead(work, tasks, len(tasks)))
 
-    def ahead(
+    def ahead[Task, Result](
         self, work: Callable[[Task], Result], tasks: Iterable[Task], most: int
     ) -> Generator[Result, None, None]:
         """The same as they are wanted, with so many more begun meanwhile."""

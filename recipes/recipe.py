@@ -4,7 +4,6 @@ import argparse
 import csv
 import json
 import logging
-import shutil
 import sys
 import tarfile
 import tempfile
@@ -161,24 +160,8 @@ def fetch(url: str, folder: Path) -> None:
 
 
 def unpack(archive: Path, folder: Path) -> None:
-    """Write a tar archive's files as plain files, and none outside the folder.
-
-    tarfile's own filters came in Python 3.11.4, which is later than Debian 12's.
-    """
-    folder = folder.resolve()
     with tarfile.open(archive) as members:
-        for member in members:
-            path = (folder / member.name).resolve()
-            if not path.is_relative_to(folder):
-                raise tarfile.TarError(f"{archive}: {member.name} would be outside {folder}")
-            try:
-                content = members.extractfile(member)  # Of a link, that of the member it names
-            except KeyError as error:
-                raise tarfile.TarError(f"{archive}: {member.name} links to no member") from error
-            if content:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with path.open("wb") as file:
-                    shutil.copyfileobj(content, file)
+        members.extractall(folder, filter="data")
 
 
 def write_table(path: Path, rows: Sequence[Mapping[str, str]]) -> Path:

@@ -75,7 +75,7 @@ def realign(utterances: Sequence[Utterance], *, with_gains: bool) -> list[Realig
         return []
     classes: dict[tuple[str, int], int] = {("", -1): PAUSE, ("", -2): FILLER}
     graphs = [_Graph(utterance, classes) for utterance in utterances]
-    frames = sum(graph.speech.sum() for graph in graphs)
+    frames = sum(int(graph.speech.sum()) for graph in graphs)
     is_enough = frames >= ENOUGH_SECONDS * FRAMES_PER_SECOND and len(graphs) >= ENOUGH_UTTERANCES
     for number in range(MFCC_ROUNDS + ENCODER_ROUNDS * is_enough):
         if number == MFCC_ROUNDS:

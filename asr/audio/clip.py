@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import lru_cache, wraps
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,6 @@ SLACK_SECONDS = 0.25
 
 Samples = NDArray[np.float32]
 Block = tuple[Samples, int]  # (samples, channels) at the file's own rate, and that rate
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,7 +104,7 @@ def check_sample_rate(rate: float, name: object) -> None:
         )
 
 
-def cached_per_file(function: Callable[..., Result]) -> Callable[..., Result]:
+def cached_per_file[Result](function: Callable[..., Result]) -> Callable[..., Result]:
     """Spares each clip of a recording a pass over all of it, for as long as it is unchanged."""
 
     @lru_cache(maxsize=64)

@@ -3,9 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
-
-Item = TypeVar("Item")
+from typing import NamedTuple
 
 # Matroska keeps timestamps to the millisecond.
 ROUNDING_SECONDS = 0.002
@@ -20,7 +18,7 @@ LOOKAHEAD_SECONDS = 2.0
 MAX_OVERLAP_SECONDS, MAX_OVERLAP_SHARE = 0.15, 0.01
 
 
-class Piece(NamedTuple, Generic[Item]):
+class Piece[Item](NamedTuple):
     """A packet or a decoded frame."""
 
     timestamp: float | None
@@ -41,7 +39,7 @@ class Clock:
         """Go on from `start`, where a seek for `target` landed."""
         self.reached, self.exact_until = start, target + SETTLING_SECONDS
 
-    def place(self, pieces: Iterable[Piece[Item]]) -> Iterator[tuple[float, Item]]:
+    def place[Item](self, pieces: Iterable[Piece[Item]]) -> Iterator[tuple[float, Item]]:
         """Each item after its start, which is `reached` exactly if nothing comes between."""
         source, ahead = iter(pieces), deque[Piece[Item]]()
         while piece := (ahead.popleft() if ahead else next(source, None)):

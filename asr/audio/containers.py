@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import av
 from av.audio.stream import AudioStream
@@ -25,8 +25,6 @@ CONFINEMENT = {
     "protocol_whitelist": "none",
     "format_whitelist": ",".join(av.formats_available - PLAYLIST_FORMATS),
 }
-# Old files have tags in any encoding. PyAV 19, which needs Python 3.12, takes them unasked.
-ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ < "19" else {}
 READ_ERRORS = (av.FFmpegError, OSError)
 
 # Transport and program streams can be cut and joined at any byte, so timestamps may start anew.
@@ -87,7 +85,7 @@ def _opened(path: File, options: dict[str, str]) -> Iterator[tuple[InputContaine
             else:
                 file = _EndlessWav(path) if "ignore_length" in options else _File(os.fspath(path))
             opened.enter_context(file)
-            container = av.open(file, "r", options=CONFINEMENT | options, **ANY_TAGS)
+            container = av.open(file, "r", options=CONFINEMENT | options)
         except READ_ERRORS as error:
             raise AudioError(f"{path}: not an audio or video file that can be read") from error
         yield opened.enter_context(container), file.tell()

@@ -98,8 +98,9 @@ def best_product(*, has_few_rows: bool = False) -> type[Product] | None:
 
 
 @cache
-def weight_steps(product: type[Product] | None) -> int:
+def weight_steps(*, has_few_rows: bool = False) -> int:
     """Without VNNI, as on most laptops, products are added in pairs that must fit in 16 bits."""
+    product = best_product(has_few_rows=has_few_rows)
     return STEPS if product is None or _is_exact(product, STEPS) else STEPS // 2
 
 

@@ -79,12 +79,10 @@ class Int8Linear(nn.Module):
         self.register_buffer("bias", bias.data if bias is not None and has_bias else None, False)
 
     @classmethod
-    def weight_steps(cls) -> int:
-        return int8.weight_steps(int8.best_product(has_few_rows=cls.has_few_rows))
-
-    @classmethod
     def rounded(cls, weight: Tensor) -> int8.Rounded:
-        return int8.rounded(weight, cls._as_multiplied, cls.weight_steps())
+        return int8.rounded(
+            weight, cls._as_multiplied, int8.weight_steps(has_few_rows=cls.has_few_rows)
+        )
 
     def forward(self, rows: Tensor) -> Tensor:
         # Without its sign bit a float sorts as an integer does, and that is four times as quick.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from asr.batch.inputs import Input, Inputs
 from asr.batch.output_folder import Destination, OutputFolder
@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("asr")
 
-StrPath: TypeAlias = str | os.PathLike[str]
-Model: TypeAlias = "Recognizer | StrPath | LazyModel"
-Loaded: TypeAlias = tuple["Recognizer", dict[str, Any]]  # With the keywords for its methods
+type StrPath = str | os.PathLike[str]
+type Model = "Recognizer | StrPath | LazyModel"
+type Loaded = tuple["Recognizer", dict[str, Any]]  # With the keywords for its methods
 
 LOAD_OPTIONS = ("device", "threads", "exact", "precision")
 # The first two cannot change the text, and the others are part of the job's name.
@@ -65,7 +65,7 @@ class Progress:
     seconds: float = 0.0  # Of the next one after those
 
 
-ProgressCallback: TypeAlias = Callable[[Progress], object]
+type ProgressCallback = Callable[[Progress], object]
 
 
 @dataclass(eq=False)

@@ -1,9 +1,9 @@
 """The flags of every command that decodes: which model, where it runs and how it searches."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -12,8 +12,6 @@ from asr.batch import run
 from asr.cli.flags import flag_group
 from asr.families.hub import DEFAULT_MODEL
 from asr.text.languages import language_code
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 model_option = click.option(
     "--model",

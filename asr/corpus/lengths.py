@@ -4,7 +4,7 @@ import multiprocessing
 import signal
 from collections.abc import Callable, Collection
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.progress import track
@@ -25,8 +25,6 @@ from asr.limits import THREADS
 MIN_FILES_FOR_PROCESSES = 1000
 FILES_PER_TASK = 100
 
-Source = TypeVar("Source", bound=str | Clip)
-
 
 class Length(NamedTuple):
     seconds: float | None  # None if the header does not say.
@@ -45,7 +43,7 @@ def by_decoding(path: str | Clip) -> Length:
     return _attempted(lambda path: sum(map(len, stream_audio(path))) / SAMPLE_RATE, path)
 
 
-def measure_all(
+def measure_all[Source: str | Clip](
     paths: Collection[Source],
     measure: Callable[[Source], Length],
     *,

@@ -12,7 +12,7 @@ import zipfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from asr.config import updated
 from asr.errors import AsrError
@@ -20,7 +20,6 @@ from asr.errors import AsrError
 if TYPE_CHECKING:
     from torch import Tensor
 
-Config = TypeVar("Config")
 
 # In order of preference. Either may be cut into shards, such as model-00001-of-00002.safetensors.
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
@@ -78,7 +77,7 @@ def read_json(path: Path, *, optional: bool = False) -> dict[str, Any]:
     return table
 
 
-def checked(defaults: Config, table: Mapping[str, Any], path: Path) -> Config:
+def checked[Config](defaults: Config, table: Mapping[str, Any], path: Path) -> Config:
     """The dataclass `defaults` with the values that a file has for its fields, each type-checked.
 
     Published configs hold much that has no bearing here, so other keys are passed over.
@@ -90,7 +89,7 @@ def checked(defaults: Config, table: Mapping[str, Any], path: Path) -> Config:
         raise AsrError(f"{path}: {error}; correct it, or {remedy(path)}") from error
 
 
-def read_config(defaults: Config, path: Path, *, optional: bool = False) -> Config:
+def read_config[Config](defaults: Config, path: Path, *, optional: bool = False) -> Config:
     return checked(defaults, read_json(path, optional=optional), path)
 
 

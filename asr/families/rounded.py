@@ -13,7 +13,7 @@ from huggingface_hub.constants import HF_ASSETS_CACHE
 from torch import Tensor, nn
 
 from asr import atomic
-from asr.backends.int8 import Rounded
+from asr.backends.int8 import Rounded, weight_steps
 from asr.backends.linears import Int8Linear, works
 from asr.errors import AsrError
 from asr.families import files
@@ -60,7 +60,7 @@ def _kept_file(folder: Path) -> tuple[Path, str]:
     paths = [folder / name for name in ["config.json", *files.weight_files(folder)]]
     states = [(path.stat().st_size, path.stat().st_mtime_ns) for path in paths if path.exists()]
     name = hashlib.sha256(bytes(folder.resolve())).hexdigest()[:16]
-    name += f"-{Int8Linear.weight_steps()}"
+    name += f"-{weight_steps()}"
     file = Path(HF_ASSETS_CACHE, "asr", "rounded", f"{name}.safetensors")
     return file, f"{METHOD_VERSION} {states}"
 

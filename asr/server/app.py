@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Coroutine
 from importlib.resources import files
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response, WebSocket
 from starlette.requests import ClientDisconnect, HTTPConnection
@@ -18,8 +18,6 @@ from asr.server.settings import Settings
 from asr.text.tokenizer import Task
 from asr.transcription.dynamic_batching import Engine
 from asr.transcription.options import resolve_options
-
-Result = TypeVar("Result")
 
 PAGE_FILES = {
     "/": ("index.html", "text/html"),
@@ -107,7 +105,7 @@ def _page() -> APIRouter:
     return router
 
 
-async def _while_connected(request: Request, work: Coroutine[Any, Any, Result]) -> Result:
+async def _while_connected[Result](request: Request, work: Coroutine[Any, Any, Result]) -> Result:
     """Give the work up if the client hangs up, which is all that can follow a request's body."""
     working, hanging_up = asyncio.create_task(work), asyncio.ensure_future(request.receive())
     try:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, zip_longest
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -32,8 +31,7 @@ WORKER_REQUESTS = 3  # With fewer for each, fewer workers take them.
 # With this many frames for each unit of width, attention doubles what a frame costs.
 DOUBLE_COST_FRAMES = 2.44
 
-Result = TypeVar("Result")
-Work = Callable[[SpeechModel, list[DecodingRequest], Options], list[Result]]
+type Work[Result] = Callable[[SpeechModel, list[DecodingRequest], Options], list[Result]]
 
 
 def _batches(model: SpeechModel, lengths: dict[int, int], options: Options) -> Iterator[list[int]]:
@@ -53,7 +51,7 @@ def _batches(model: SpeechModel, lengths: dict[int, int], options: Options) -> I
         waiting = waiting[size:]
 
 
-def in_batches(
+def in_batches[Result](
     work: Work[Result], model: SpeechModel, requests: Sequence[DecodingRequest]
 ) -> list[Result]:
     """What comes of each request."""
@@ -94,7 +92,7 @@ def _shards(model: SpeechModel, lengths: list[int], workers: int) -> list[list[i
     return [order[worker_of == worker].tolist() for worker in range(workers)]
 
 
-def _within_memory(
+def _within_memory[Result](
     work: Work[Result], model: SpeechModel, requests: list[DecodingRequest], options: Options
 ) -> list[Result]:
     """Another program may have taken the GPU's memory since the batch was planned."""

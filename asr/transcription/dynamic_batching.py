@@ -13,7 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -40,7 +40,6 @@ from asr.workers import on_idle_cores
 
 logger = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 
 READER_THREADS = 4
 # A recording is checked this much at a time. If it is no longer, its samples are kept and used.
@@ -121,7 +120,7 @@ class Engine:
     async def decode(self, chunk: Chunk) -> Update:
         return await asyncio.wrap_future(self.batcher.submit(chunk))
 
-    async def read(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    async def read[Result](self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Run it on a reader's thread."""
         return await asyncio.wrap_future(self._readers.submit(function, *arguments))
 

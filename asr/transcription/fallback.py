@@ -118,7 +118,8 @@ def _is_no_speech(result: DecodingResult) -> bool:
 
 def _is_fluent(result: DecodingResult) -> bool:
     is_varied = len(set(result.hypothesis.tokens)) >= FLUENT_TOKENS
-    return is_varied and np.log(result.timing.probabilities + 1e-10).mean() > FLUENT_LOG_PROBABILITY
+    log_probability = float(np.log(result.timing.probabilities + 1e-10).mean())
+    return is_varied and log_probability > FLUENT_LOG_PROBABILITY
 
 
 def _repeats(result: DecodingResult) -> bool:

@@ -4,7 +4,7 @@ import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Concatenate, NamedTuple, ParamSpec, TypeVar, cast
+from typing import Annotated, Any, Concatenate, NamedTuple, cast
 
 from asr import limits
 from asr.config import PositiveCount, Range, updated
@@ -15,12 +15,6 @@ from asr.text.chinese import Script, script_of_language
 from asr.text.language_model import LanguageModel, load_language_model
 from asr.text.tokenizer import Task
 from asr.text.words import has_letters
-
-Keywords = ParamSpec("Keywords")
-Function = TypeVar("Function", bound=Callable[..., Any])
-Owner = TypeVar("Owner")
-Source = TypeVar("Source")
-Result = TypeVar("Result")
 
 # The model has the say on these, unless the caller gives them.
 MODELS_OWN = ("task", "beam_size", "ctc_weight", "length_penalty", "lm_weight", "insertion_bonus")
@@ -94,7 +88,7 @@ class Options(SearchOptions):
         return replace(self, hotwords=(), prompt="")
 
 
-def takes_options(
+def takes_options[Owner, Source, **Keywords, Result](
     fields: Callable[Keywords, Options],
 ) -> Callable[
     [Callable[Concatenate[Owner, Source, ...], Result]],
@@ -104,7 +98,7 @@ def takes_options(
     return cast(Any, shows_options)
 
 
-def shows_options(function: Function) -> Function:
+def shows_options[Function: Callable[..., Any]](function: Function) -> Function:
     """Make `help` list a function's `**options` as the fields that they are."""
     signature = inspect.signature(function)
     *named, _ = signature.parameters.values()

@@ -4,17 +4,13 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from typing import Generic, TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # A call costs much the same for one item as for ten. When there are several, the next call is put
 # off, by a multiple of the last one's time and at most, so that more of them gather.
 LINGER_MULTIPLE, LINGER_SECONDS = 2, 0.06
 
 
-class SharedCalls(Generic[Item, Result]):
+class SharedCalls[Item, Result]:
     def __init__(self, work: Callable[[list[Item]], Sequence[Result]], executor: Executor) -> None:
         self._work, self._executor = work, executor
         self._waiting: list[tuple[Item, asyncio.Future[Result]]] = []

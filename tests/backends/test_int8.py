@@ -16,7 +16,7 @@ def test_each_librarys_product_is_close_and_ignores_batch_mates(kind):
     engine = torch.backends.quantized.engine
     weight, rows = torch.randn(96, 256), torch.randn(3, 5, 256)
     rows[0].abs_()  # Alone, these would have another range.
-    product = kind(int8.rounded(weight, torch.Tensor.float, int8.weight_steps(kind)))
+    product = kind(int8.rounded(weight, torch.Tensor.float, int8.STEPS // 2))
     peaks = rows.abs().amax(2, keepdim=True)
     together, expected = product(rows, peaks, False), rows / peaks @ weight.T
     assert (together - expected).norm() < 0.02 * expected.norm()

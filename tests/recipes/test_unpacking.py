@@ -9,13 +9,8 @@ RECIPE = Path(__file__).parents[2] / "recipes" / "recipe.py"
 
 
 @pytest.fixture
-def fetch(tmp_path, monkeypatch):
-    """Fetches an archive of files and links, with a tarfile like that of Python 3.11.2."""
-    extract_all = tarfile.TarFile.extractall
-    monkeypatch.delattr(tarfile, "data_filter", raising=False)
-    monkeypatch.setattr(
-        tarfile.TarFile, "extractall", lambda self, path=".": extract_all(self, path)
-    )
+def fetch(tmp_path):
+    """Fetches an archive of files and links."""
 
     def fetch(files, links=()):
         with tarfile.open(archive := tmp_path / "corpus.tgz", "w:gz") as tar:
@@ -32,7 +27,7 @@ def fetch(tmp_path, monkeypatch):
     return fetch
 
 
-def test_a_corpus_is_unpacked_by_a_python_without_tar_filters(fetch, tmp_path):
+def test_a_corpus_is_unpacked_with_its_links(fetch, tmp_path):
     fetch(["./corpus/a.txt"], {"corpus/b.txt": "a.txt"})
     assert [path.read_text() for path in (tmp_path / "download/corpus").iterdir()] == ["text"] * 2
 
