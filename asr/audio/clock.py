@@ -52,7 +52,7 @@ class Clock:
             start, self.reached = self.reached, self.reached + piece.seconds
             yield start, piece.item
 
-    def _lasts(
+    def _lasts[Item](
         self, jump: float, start: float, ahead: deque[Piece[Item]], source: Iterator[Piece[Item]]
     ) -> bool:
         """Whether the pieces that would follow from `start` are off in the same way."""

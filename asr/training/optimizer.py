@@ -3,6 +3,7 @@
 import math
 import re
 from collections import defaultdict
+from functools import reduce
 from typing import NamedTuple
 
 import torch
@@ -173,16 +174,23 @@ def orthogonalized(matrices: Tensor) -> Tensor:
     """Each of (count, rows, columns) with its singular values all brought near 1."""
     tall = matrices.shape[1] > matrices.shape[2]
     linear, cubic, quintic = NEWTON_SCHULZ
-    for step in range(NEWTON_SCHULZ_STEPS):
+    # Several steps can be taken on the small Gram matrix alone, if there is precision to spare.
+    is_oblong = max(matrices.shape[1:]) >= 2 * min(matrices.shape[1:])
+    at_once = NEWTON_SCHULZ_STEPS if is_oblong and matrices.dtype == torch.float32 else 1
+    for first in range(0, NEWTON_SCHULZ_STEPS, at_once):
         gram = matrices.mT @ matrices if tall else matrices @ matrices.mT  # Whichever is smaller
-        if step == 0:
+        if first == 0:
             # The iteration needs singular values of at most 1. The Gram matrix's norm bounds
             # them more tightly than the matrix's own, which saves a step.
             bound = torch.linalg.vector_norm(gram, dim=(1, 2), keepdim=True) + 1e-16
             gram /= bound
-        polynomial = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
-        polynomial.diagonal(dim1=1, dim2=2).add_(linear)
-        if step == 0:
+        factors: list[Tensor] = []
+        for _ in range(at_once):
+            gram = factors[-1] @ gram @ factors[-1] if factors else gram
+            factors.append(torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic))
+            factors[-1].diagonal(dim1=1, dim2=2).add_(linear)
+        polynomial = reduce(torch.bmm, factors)
+        if first == 0:
             polynomial *= bound.rsqrt()
         matrices = matrices @ polynomial if tall else polynomial @ matrices
     return matrices

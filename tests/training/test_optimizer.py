@@ -91,3 +91,14 @@ def test_the_average_trails_the_weights(random_network):
         step(optimizer)
     share = (optimizer.state["average"] - start).norm() / (optimizer.weights - start).norm()
     assert share == pytest.approx(1 / 1.2, abs=0.02)
+
+
+@pytest.mark.parametrize("shape", [(192, 48), (48, 144)])
+@pytest.mark.parametrize("rank", [2, 48])
+def test_steps_on_the_gram_matrix_equal_those_on_the_matrix(shape, rank):
+    torch.manual_seed(0)
+    matrices = (
+        torch.randn(3, shape[0], rank) * torch.logspace(0, -4, rank) @ torch.randn(rank, shape[1])
+    )
+    expected = orthogonalized(matrices.double()).float()  # In any other type, a step at a time
+    assert (orthogonalized(matrices) - expected).norm() < 0.01 * expected.norm()
