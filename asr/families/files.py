@@ -221,8 +221,9 @@ def _unpickled(path: Path) -> dict[str, "Tensor"]:
     try:
         tensors = torch.load(path, map_location="cpu", weights_only=True, mmap=is_zip)
     except pickle.UnpicklingError as error:
-        if is_zip or "GLOBAL" in str(error):
-            raise refusal from error
+        with path.open("rb") as file:
+            if is_zip or file.read(1) == pickle.PROTO:
+                raise refusal from error
         raise ValueError("it is not a PyTorch file") from error
     if not isinstance(tensors, dict) or not all(map(torch.is_tensor, tensors.values())):
         raise refusal

@@ -168,6 +168,7 @@ def test_another_programs_download_is_completed_or_else_used_as_it_is(hub, monke
 
     hub.publish([*SMALL, "model.safetensors", "pytorch_model.bin"])
     theirs = ["config.json", "pytorch_model.bin", "vocab.json"]
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10)
     snapshot_download(REPOSITORY, allow_patterns=theirs)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", is_offline)
     expected = theirs if is_offline else sorted({*theirs, *SMALL})
@@ -216,3 +217,10 @@ def test_a_run_without_a_model_is_not_taken_for_a_hub_id(hub, tmp_path, monkeypa
     with pytest.raises(asr.AsrError, match="runs/words: no model in this folder"):
         find_model("runs/words")
     assert hub.requests == 0
+
+
+def test_a_timeout_that_is_too_long_for_a_socket_means_no_limit(hub, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10**9)
+    hub.publish([*SMALL, "model.safetensors"])
+    assert (find_model(REPOSITORY) / "model.safetensors").is_file()
+    assert constants.HF_HUB_ETAG_TIMEOUT == 10**9

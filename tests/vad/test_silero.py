@@ -1,6 +1,7 @@
 import importlib.metadata
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 import torch.nn.functional as F
@@ -29,16 +30,19 @@ def step_by_step(blocks):
 either_way = pytest.mark.parametrize("detect", [speech_probabilities, step_by_step])
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.load")
 def test_probabilities_equal_those_of_sileros_own_model(clips):
     path = importlib.metadata.distribution("silero-vad").locate_file(
-        "silero_vad/data/silero_vad.jit"
+        "silero_vad/data/silero_vad.onnx"
     )
-    theirs = torch.jit.load(str(path))
+    theirs = onnxruntime.InferenceSession(path)
     samples = np.concatenate(clips)
     frames = torch.from_numpy(samples).split(FRAME_LENGTH)[: 24 * SHORT_MEMORY_FRAMES]
-    expected = [theirs(frame, 16000).item() for frame in frames]
-    ours, _ = VoiceDetector()(F.pad(torch.cat(frames), (MARGIN, 0)), None)
+    heard, state, expected = F.pad(torch.cat(frames), (MARGIN, 0)), np.zeros((2, 1, 128), "f"), []
+    for frame in heard.unfold(0, MARGIN + FRAME_LENGTH, FRAME_LENGTH).numpy():
+        inputs = {"input": frame[None], "state": state, "sr": np.array(16000)}
+        probability, state = theirs.run(None, inputs)
+        expected.append(probability.item())
+    ours, _ = VoiceDetector()(heard, None)
     np.testing.assert_allclose(ours[0].detach(), expected, atol=1e-3)
 
 
