@@ -22,7 +22,7 @@ POLL_SECONDS = 0.02
 class Cost:
     seconds: float
     peak_megabytes: float
-    cpu_seconds: float
+    cpu_seconds: float = 0.0  # Known only of a whole process
 
 
 class MemoryWatch:

@@ -93,9 +93,12 @@ def command_costs(corpus: Corpus, flags: Sequence[str], *, is_small: bool) -> Co
         "transcribe to all formats": [*transcribing, "-f", "all", "-o", corpus / "formats"],
         "transcribe clips": ["transcribe", corpus / "clips", *flags],
         "align": ["align", talk, corpus / "talk.txt", *flags],
+        "align a corpus": ["align", manifest, "--output-dir", corpus / "aligned", *flags],
+        "listen": ["listen", "-", *flags],
         "evaluate": ["evaluate", manifest, *flags],
         "score WER": [*scoring, "--metric=wer"],
         "score chrF": [*scoring, "--metric=chrf"],
+        "score BLEU": [*scoring, "--metric=bleu"],
         "score with a report": [*scoring, "--report", corpus / "report.html"],
         "prepare": ["prepare", corpus / "clips", "--output", corpus / "prepared.jsonl"],
         "train": ["train", *training, "--output", corpus / "run"],
@@ -108,6 +111,8 @@ def command_costs(corpus: Corpus, flags: Sequence[str], *, is_small: bool) -> Co
         commands["--help"] = ["--help"]
     for feature, words in commands.items():
         command = Process([sys.executable, "-m", "asr", *words], corpus / "console.log")
+        if feature == "listen":
+            command.child.stdin.buffer.write(soundfile.read(talk, dtype="int16")[0].tobytes())
         yield feature, command.finish()
 
 
@@ -136,12 +141,20 @@ def python_costs(corpus: Corpus, model: "asr.Recognizer") -> Costs:
         words = FORMATS[format].needs_words
         asr.render(model.transcribe(talk, language="en", word_timestamps=words), format, media=talk)
 
+    def listen() -> None:
+        live = model.listen(language="en")
+        for block in soundfile.blocks(talk, SAMPLE_RATE // 10):
+            live.feed(block)
+        live.finish()
+
     calls: dict[str, Callable[[], object]] = {
         **{f"transcribe to {name}": partial(transcribe, name) for name in FORMATS},
         "transcribe clips": partial(model.transcribe_all, corpus.clips, language="en"),
         "align": partial(asr.align, model, talk, corpus / "talk.txt", language="en"),
+        "listen": listen,
         "score WER": partial(asr.score, *pairs, "wer"),
         "score chrF": partial(asr.score, *pairs, "chrf"),
+        "score BLEU": partial(asr.score, *pairs, "bleu"),
         "train": partial(
             asr.train, manifest, corpus / "second-run", valid=manifest, settings={"epochs": EPOCHS}
         ),
