@@ -180,7 +180,7 @@ def compare_convergence(options: argparse.Namespace) -> None:
         run = Run("espnet", folder, options, int(epochs), int(batch), float(rate), name)
         theirs.append(error_rate_and_seconds(run))
     mark, their_seconds = min(theirs)
-    for epochs in OUR_EPOCHS if "asr" in options.sides else ():
+    for epochs in options.our_epochs if "asr" in options.sides else ():
         run = Run("asr", folder, options, epochs, None, name=f"asr-{epochs}")
         rate, seconds = error_rate_and_seconds(run)
         if rate <= mark:
@@ -245,6 +245,7 @@ def parse_arguments() -> argparse.Namespace:
     convergence.add_argument(
         "--espnet-settings", nargs="+", required=True, metavar="EPOCHS,BATCH_SECONDS,RATE"
     )
+    convergence.add_argument("--our-epochs", nargs="+", type=int, default=OUR_EPOCHS)
     convergence.set_defaults(compare=compare_convergence)
 
     options = parser.parse_args()
