@@ -1,9 +1,10 @@
 """int8 matrix products on a CPU, by whichever of torch's libraries has them for this processor."""
 
+import threading
 import timeit
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -107,7 +108,7 @@ def weight_steps(*, has_few_rows: bool = False) -> int:
 def rounded(weight: Tensor, change: Callable[[Tensor], Tensor], most: int = STEPS) -> Rounded:
     steps, scales = torch.empty(weight.shape, dtype=torch.int8), torch.empty(len(weight))
     # A few rows at a time stay in the cache, and leave no second copy of a large layer.
-    blocks = (tensor.split(512) for tensor in (weight, steps, scales))
+    blocks = (tensor.split(128) for tensor in (weight, steps, scales))
     for given, own_steps, scale in zip(*blocks, strict=True):
         rows = change(given)
         scale.copy_((rows.abs().amax(1).clamp_(min=1e-12) / most).bfloat16())
@@ -115,17 +116,39 @@ def rounded(weight: Tensor, change: Callable[[Tensor], Tensor], most: int = STEP
     return Rounded(steps, scales)
 
 
-@contextmanager
-def quantized_engine(name: str) -> Iterator[None]:
-    """The library for which weights are laid out. They keep to it afterwards."""
-    backend: Any = torch.backends.quantized
-    before, backend.engine = backend.engine, name
-    try:
-        with warnings.catch_warnings(action="ignore"):  # That these operators will move one day
+class _Engine:
+    """torch's choice of the library for which weights are laid out. They keep to it afterwards.
+
+    It is one setting for the whole process, so the last thread to finish with it puts it back.
+    """
+
+    def __init__(self) -> None:
+        self._changed, self._users, self._undo = threading.Condition(), 0, ExitStack()
+
+    @contextmanager
+    def __call__(self, name: str) -> Iterator[None]:
+        backend: Any = torch.backends.quantized
+        with self._changed:
+            self._changed.wait_for(lambda: not self._users or backend.engine == name)
+            if not self._users:
+                before, backend.engine = backend.engine, name
+                # Some builds start with an engine that they do not have.
+                self._undo.enter_context(suppress(RuntimeError))
+                self._undo.callback(setattr, backend, "engine", before)
+                # torch warns that these operators will move one day.
+                self._undo.enter_context(warnings.catch_warnings(action="ignore"))
+            self._users += 1
+        try:
             yield
-    finally:
-        with suppress(RuntimeError):  # Some builds start with an engine that they do not have.
-            backend.engine = before
+        finally:
+            with self._changed:
+                self._users -= 1
+                if not self._users:
+                    self._undo.close()
+                    self._changed.notify_all()
+
+
+quantized_engine = _Engine()
 
 
 def _is_usable(product: type[Product]) -> bool:

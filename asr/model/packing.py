@@ -18,6 +18,7 @@ from asr.backends.linears import (
 )
 from asr.model.decoder import Decoder
 from asr.model.network import Network
+from asr.workers import Workers
 
 # int8 multiplies twice as fast as bfloat16 and has half the bytes to read. Rounding the input as
 # well as the weight pays for wide layers that read frames, and in a step for large layers.
@@ -41,21 +42,29 @@ class RoundedEmbedding(nn.Module):
 
 def pack_linears(network: Network, dtype: torch.dtype) -> None:
     """Swap in layers for these activations. The network can then not be trained, moved or saved."""
-    is_wide, decoder = not network.config.is_narrow, network.decoder
-    if decoder is not None and is_wide:
-        _prepare_output(decoder)
+    config, decoder = network.config, None if network.config.is_narrow else network.decoder
+    if decoder is not None:
         decoder.rounds_memory = can_round_memory()
-    names = [name for name, layer in network.named_modules() if isinstance(layer, nn.Linear)]
-    for name in reversed(names):  # The output layer first, to be rid of its large copy
-        layer = cast(nn.Linear, network.get_submodule(name))
-        kinds = _kinds(layer, name, dtype) if is_wide else [HalfLinear]
-        if kind := next((kind for kind in kinds if works(kind, dtype)), None):
-            weight = layer.weight.to(dtype) if kind is PackedLinear else layer.weight
-            network.set_submodule(name, kind(weight, layer.bias))
+        if dtype == torch.float32 and config.width < INT8_LEAST_WIDTH:
+            return  # With no int8, laying out its vocabulary would cost more than it saves.
+        _prepare_output(decoder)
+    chosen: dict[str, Kind] = {}
+    for name, layer in network.named_modules():
+        if isinstance(layer, nn.Linear):
+            kinds = [HalfLinear] if config.is_narrow else _kinds(layer, name, dtype)
+            if kind := next((kind for kind in kinds if works(kind, dtype)), None):
+                chosen[name] = kind
+
+    def swap(name: str) -> None:
+        layer, kind = cast(nn.Linear, network.get_submodule(name)), chosen[name]
+        weight = layer.weight.to(dtype) if kind is PackedLinear else layer.weight
+        network.set_submodule(name, kind(weight, layer.bias))
+
+    # The output layer goes first. It takes the longest, and leaves a large copy until it is done.
+    Workers(torch.device("cpu"), len(chosen)).map(swap, list(reversed(chosen)))
     if decoder is not None and decoder.rounds_memory:
-        network.set_submodule(
-            "decoder.embedding", RoundedEmbedding(decoder.embedding.weight, dtype)
-        )
+        rounded = RoundedEmbedding(decoder.embedding.weight, dtype)
+        network.set_submodule("decoder.embedding", rounded)
 
 
 def _kinds(layer: nn.Linear, name: str, dtype: torch.dtype) -> Sequence[Kind]:
