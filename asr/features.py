@@ -88,22 +88,7 @@ class LogMel(FrontEnd):
     def extract(self, clips: Sequence[NDArray[np.float32]]) -> tuple[Tensor, Tensor]:
         """Base-10 log power, (batch, frames, mels), and each clip's frame count on the CPU."""
         lengths = torch.tensor([len(clip) // HOP_LENGTH for clip in clips])
-        shape = len(clips), max(map(len, clips)) + WINDOW_LENGTH
-        samples = torch.empty(shape, pin_memory=self.window.is_cuda)
-
-        def fill(rows: range) -> None:
-            for row in rows:
-                padded = self._padded(clips[row])  # At its own ends, so no batch mate shows in it
-                given[row, : len(padded)], given[row, len(padded) :] = padded, 0
-
-        given = samples.numpy()
-        workers = Workers(
-            samples.device, 1 if self.window.is_cpu else samples.numel() // CPU_SAMPLES
-        )
-        workers.map(
-            fill, [range(first, len(clips), workers.count) for first in range(workers.count)]
-        )
-        samples = samples.to(self.window.device, non_blocking=NON_BLOCKING)
+        samples = self._stacked(clips)
         rows = max(1, CPU_SAMPLES // samples.shape[1]) if samples.is_cpu else len(samples)
         power = torch.cat([self._mel_power(part) for part in samples.split(rows)])
         return self._floored(power).log10_(), lengths
@@ -130,6 +115,19 @@ class LogMel(FrontEnd):
         self.mean.copy_(frames.mean(0))
         # The floor keeps a band that the corpus leaves empty from being blown up into noise.
         self.deviation.copy_(frames.std(0).clamp(min=0.5))
+
+    def _stacked(self, clips: Sequence[NDArray[np.float32]]) -> Tensor:
+        """Each padded at its own ends, so that no batch mate shows in it. A GPU gets one copy."""
+        shape, device = (len(clips), max(map(len, clips)) + WINDOW_LENGTH), self.window.device
+        stacked = torch.empty(shape, dtype=torch.float32, pin_memory=device.type == "cuda")
+
+        def fill(row: int) -> None:
+            padded, samples = self._padded(clips[row]), stacked[row].numpy()
+            samples[: len(padded)], samples[len(padded) :] = padded, 0
+
+        most_workers = 1 if device.type == "cpu" else stacked.numel() // CPU_SAMPLES
+        Workers(stacked.device, most_workers).map(fill, range(len(clips)))
+        return stacked.to(device, non_blocking=NON_BLOCKING)
 
     def _padded(self, clip: NDArray[np.float32]) -> NDArray[np.float32]:
         return np.pad(clip, WINDOW_LENGTH // 2, mode="reflect")

@@ -34,9 +34,9 @@ class Load:
         self._last, self._taken = self._reading(), 0
 
     def idle_cores(self) -> int:
-        if time.monotonic() - self._last[0] >= LOAD_SECONDS:
-            (then, before), self._last = self._last, self._reading()
-            now, after = self._last
+        then, before = self._last  # Once, as another thread may replace it
+        if time.monotonic() - then >= LOAD_SECONDS:
+            now, after = self._last = self._reading()
             self._taken = max(0, int((after - before) / (now - then) + 1 - BUSY_SHARE))
         return max(1, len(allowed_cores()) - self._taken)
 

@@ -93,7 +93,10 @@ def main() -> None:
     if options.everything:
         counts = [2**power for power in range(available_cores().bit_length())]
         race({f"base, {n} CPU threads": ours("base", "cpu", n) for n in counts}, rows[:100])
-        others = "scripts.benchmarks.gpu --sizes base turbo", "scripts.benchmarks.scoring --gpu"
+        others = (
+            "scripts.benchmarks.gpu --sizes base turbo parakeet",
+            "scripts.benchmarks.scoring --gpu",
+        )
         runs = [[sys.executable, "-m", *each.split()] for each in ("pytest -m cuda", *others)]
         sys.exit(sum(subprocess.call(run) != 0 for run in runs))
 
