@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from asr.model.config import ModelConfig
 from asr.model.decoder import Decoder
+from asr.model.empty import without_weights
 from asr.model.encoder import Encoder, TransformerEncoder
 from asr.model.transducer import Transducer, TransducerConfig
 
@@ -66,7 +67,7 @@ class Network(nn.Module):
         cls, config: ModelConfig, mels: int, weights: Mapping[str, Tensor]
     ) -> "Network":
         """A network around these very tensors, with no time spent on random ones."""
-        with torch.device("meta"):
+        with without_weights():
             network = cls(config, mels, vocabulary_size_of(config, weights))
         return network.with_weights(weights)
 

@@ -12,6 +12,7 @@ from asr.errors import AsrError
 from asr.families.base import SpeechModel
 from asr.families.training import Example, FineTuning
 from asr.hardware import free_gpu_bytes
+from asr.model.empty import without_weights
 from asr.model.network import Network
 from asr.training.config import TrainingConfig
 from asr.training.loader import TrainingSet
@@ -30,7 +31,7 @@ CPU_MICRO_BATCH_SECONDS, CPU_MICRO_BATCH_FRAMES = 64.0, 1600
 
 def check_model_size(config: TrainingConfig, device: torch.device) -> None:
     """Refuse a new model that cannot be trained here, before any memory goes to it."""
-    with torch.device("meta"):
+    with without_weights():
         network = Network(config.model, config.features.mels, vocabulary_size=1)
     parameters = sum(parameter.numel() for parameter in network.parameters())
     advice = "choose a smaller size, model.width or number of layers"

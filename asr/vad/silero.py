@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 
+from asr.model.empty import without_weights
 from asr.vad.frames import FRAME_LENGTH, Floats, runs
 from asr.vad.options import DEFAULT_VAD, VadOptions
 
@@ -51,7 +52,8 @@ class VoiceDetector(nn.Module):
             (weights[f"conv{n}.weight"].mT.flatten(1), weights[f"conv{n}.bias"], stride)
             for n, stride in enumerate([1, 2, 2, 1], start=1)
         ]
-        self.memory = nn.LSTM(128, 128, device="meta")
+        with without_weights():
+            self.memory = nn.LSTM(128, 128)
         names = ["weight_ih", "weight_hh", "bias_ih", "bias_hh"]
         cell = {f"{name}_l0": weights[f"lstm_cell.{name}"] for name in names}
         self.memory.load_state_dict(cell, assign=True)

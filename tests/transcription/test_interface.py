@@ -146,3 +146,14 @@ if __name__ == "__main__":
     print(*texts, sep="\\n")
 """
     assert run_script(tmp_path, source).splitlines() == [row.text for row in samples[:2]]
+
+
+@pytest.mark.slow
+def test_transcribing_does_not_import_torchs_compiler(tiny_model, samples):
+    """That would add seconds to every command."""
+    code = (
+        f"import sys, asr\nfor name in 'tiny', {str(tiny_model)!r}:\n"
+        f"    asr.load(name, device='cpu').transcribe({samples[0].audio_filepath!r})\n"
+        "sys.exit('torch._dynamo' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

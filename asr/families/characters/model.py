@@ -6,8 +6,6 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-import torch
-
 from asr import atomic
 from asr.config import Amount, Range, Share
 from asr.errors import AsrError
@@ -17,6 +15,7 @@ from asr.families.characters.pretrained import PretrainedFrontEnd
 from asr.families.characters.spelling import HashedWords
 from asr.features import FeatureConfig, FrontEnd, LogMel
 from asr.model.config import ModelConfig
+from asr.model.empty import without_weights
 from asr.model.encoder import TransformerEncoder
 from asr.model.network import Network, vocabulary_size_of
 from asr.text.characters import CharacterTokenizer
@@ -140,7 +139,7 @@ def load_checkpoint(folder: Path, prefix: str = "") -> CharacterModel:
     front_end = _load_front_end(folder, config)
     with files.reading(path := folder / f"{prefix}model.safetensors"):
         weights = files.read_tensors(path)
-        with torch.device("meta"):
+        with without_weights():
             network = new_network(
                 config.model, front_end, vocabulary_size_of(config.model, weights)
             )

@@ -19,6 +19,7 @@ from asr.families.rounded import with_rounded_weights
 from asr.features import StandardizedLogMel
 from asr.model.config import Layers, ModelConfig
 from asr.model.conformer import FastConformerEncoder
+from asr.model.empty import without_weights
 from asr.model.network import Network
 from asr.model.transducer import Transducer, TransducerConfig
 
@@ -133,7 +134,7 @@ def empty_encoder(
     config, its_path = _checked_config(published, path), path.with_name("preprocessor_config.json")
     preemphasis = files.checked(PreprocessorConfig(), preprocessor, its_path).preemphasis
     front_end = StandardizedLogMel(config.encoder_config.num_mel_bins, preemphasis)
-    with torch.device("meta"):
+    with without_weights():
         return front_end, _network(config)
 
 

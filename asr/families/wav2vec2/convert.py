@@ -20,6 +20,7 @@ from asr.families.hub import find_file
 from asr.families.wav2vec2.tokenizer import CtcTokenizer, Vocabularies
 from asr.features import Waveform
 from asr.model.config import Layers, ModelConfig
+from asr.model.empty import without_weights
 from asr.model.network import Network
 from asr.model.waveform import WaveformConfig, WaveformEncoder
 
@@ -213,7 +214,7 @@ def _empty_network(
     config: ModelConfig, waveform: WaveformConfig, weights: Mapping[str, Tensor]
 ) -> Network:
     vocabulary_size = len(weights.get("ctc_head.projection.weight", ()))
-    with torch.device("meta"):
+    with without_weights():
         return Network(config, 1, vocabulary_size, WaveformEncoder(config, waveform))
 
 

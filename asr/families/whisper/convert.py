@@ -19,6 +19,7 @@ from asr.families.whisper.model import WhisperModel
 from asr.families.whisper.tokenizer import TIMESTAMP_SECONDS, Tuning, WhisperTokenizer
 from asr.features import FeatureConfig, LogMel
 from asr.model.config import ModelConfig
+from asr.model.empty import without_weights
 from asr.model.network import Network
 from asr.text.chinese import Script
 from asr.text.tokenizer import Task
@@ -127,7 +128,7 @@ def empty_encoder(
 ) -> tuple[LogMel, Network]:
     config = files.checked(WhisperConfig(), published, path)
     front_end = _front_end(config)
-    with torch.device("meta"):
+    with without_weights():
         return front_end, Network(_model_config(config, is_tied=False), config.num_mel_bins, 1)
 
 
