@@ -43,15 +43,15 @@ class RoundedEmbedding(nn.Module):
 def pack_linears(network: Network, dtype: torch.dtype) -> None:
     """Swap in layers for these activations. The network can then not be trained, moved or saved."""
     config, decoder = network.config, None if network.config.is_narrow else network.decoder
+    only_halves = dtype == torch.float32 and config.width < INT8_LEAST_WIDTH
     if decoder is not None:
         decoder.rounds_memory = can_round_memory()
-        if dtype == torch.float32 and config.width < INT8_LEAST_WIDTH:
-            return  # With no int8, laying out its vocabulary would cost more than it saves.
+    if decoder is not None and not only_halves:
         _prepare_output(decoder)
     chosen: dict[str, Kind] = {}
     for name, layer in network.named_modules():
         if isinstance(layer, nn.Linear):
-            kinds = [HalfLinear] if config.is_narrow else _kinds(layer, name, dtype)
+            kinds = [HalfLinear] if only_halves else _kinds(layer, name, dtype)
             if kind := next((kind for kind in kinds if works(kind, dtype)), None):
                 chosen[name] = kind
 
@@ -62,7 +62,7 @@ def pack_linears(network: Network, dtype: torch.dtype) -> None:
 
     # The output layer goes first. It takes the longest, and leaves a large copy until it is done.
     Workers(torch.device("cpu"), len(chosen)).map(swap, list(reversed(chosen)))
-    if decoder is not None and decoder.rounds_memory:
+    if decoder is not None and decoder.rounds_memory and not only_halves:
         rounded = RoundedEmbedding(decoder.embedding.weight, dtype)
         network.set_submodule("decoder.embedding", rounded)
 
